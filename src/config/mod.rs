@@ -1,0 +1,96 @@
+//! The config file: what it may say, how it is read, and when a changed file is taken.
+//!
+//! A `Config` is always complete and valid. Whatever looks like a slip is refused with its position, because a
+//! setting that silently does nothing could widen a tenant's view or put Secrets in memory.
+
+mod error;
+mod fields;
+mod file;
+mod jwt;
+mod limits;
+mod namespaces;
+mod resources;
+mod scalars;
+mod settings;
+mod tenants;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::{path::Path, sync::Arc};
+
+use arc_swap::ArcSwap;
+
+pub use self::{
+    error::ConfigError,
+    file::ConfigFile,
+    jwt::{JwtAuthenticator, PrefixedClaim},
+    limits::Limits,
+    namespaces::NamespacePatterns,
+    resources::CacheMode,
+    settings::{Authentication, Authorization, Cache},
+    tenants::{Tenant, Unreadable},
+};
+use self::{
+    resources::Resources,
+    tenants::{Policy, TenantIndex},
+};
+
+/// The running config, replaced as a whole on a reload.
+pub type SharedConfig = Arc<ArcSwap<Config>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    /// In the file's order. Indexed when parsed, so not to be edited afterwards.
+    pub tenants: Vec<Tenant>,
+    pub cache: Cache,
+    pub authorization: Authorization,
+    pub authentication: Authentication,
+    defaults: Policy,
+    resources: Resources,
+    index: TenantIndex,
+}
+
+impl Config {
+    pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
+        let root = yaml::parse(&yaml::decode(bytes)?)?;
+        let fields = root.fields(&["tenants", "defaults", "resources", "cache", "authorization", "authentication"])?;
+        let tenants = fields.optional("tenants", tenants::read)?.unwrap_or_default();
+        Ok(Self {
+            index: TenantIndex::new(&tenants),
+            tenants,
+            defaults: fields.optional("defaults", Policy::read_defaults)?.unwrap_or_default(),
+            resources: fields.optional("resources", Resources::read)?.unwrap_or_default(),
+            cache: fields.optional("cache", Cache::read)?.unwrap_or_default(),
+            authorization: fields.optional("authorization", Authorization::read)?.unwrap_or_default(),
+            authentication: fields.optional("authentication", Authentication::read)?.unwrap_or_default(),
+        })
+    }
+
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        ConfigFile::open(path.to_owned()).map(|(_, config)| config)
+    }
+
+    /// The first entry that names the user or one of the groups.
+    pub fn tenant_of(&self, user: &str, groups: &[String]) -> Option<&Tenant> {
+        self.tenants.get(self.index.first_match(user, groups)?)
+    }
+
+    pub fn limits(&self, tenant: Option<&Tenant>) -> Limits {
+        let defaults = self.defaults.limits.over(Limits::default());
+        tenant.map_or(defaults, |tenant| tenant.policy.limits.over(defaults))
+    }
+
+    pub fn unreadable(&self, tenant: Option<&Tenant>) -> Unreadable {
+        tenant.and_then(|tenant| tenant.policy.unreadable).or(self.defaults.unreadable).unwrap_or_default()
+    }
+
+    pub fn cache_mode(&self, group: &str, resource: &str) -> CacheMode {
+        self.resources.mode(group, resource)
+    }
+
+    /// The types to feed before the proxy is ready, as (group, resource).
+    pub fn warm_types(&self) -> Vec<(String, String)> {
+        self.resources.warm()
+    }
+}
