@@ -1,0 +1,39 @@
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+
+export TENANTMUX_BIN := $(TARGET)/debug/tenantmux
+export TESTBED_BIN := $(TARGET)/debug/testbed
+CHAOS_DURATION ?= 3m
+SOAK_DURATION ?= 20m
+
+# Runs a command in the Go module of client tests.
+in_clients = if [ -d tests/clients ]; then cd tests/clients && $(1); fi
+
+.PHONY: help demo test lint bench chaos soak binaries control-plane
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+
+demo: control-plane binaries ## Run a control plane, the proxy and a few tenants on loopback
+	@exec "$(TESTBED_BIN)" demo --proxy "$(TENANTMUX_BIN)"
+
+test: control-plane binaries ## Run every test
+	cargo test --locked --workspace
+	$(call in_clients,go test -count=1 -timeout=20m ./...)
+
+lint: ## Check formatting, clippy and go vet
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	$(call in_clients,! gofmt -l . | grep . && go vet ./...)
+
+chaos: control-plane binaries ## Run real informers through kills, restarts and stalls
+	cd tests/clients && CHAOS_DURATION=$(CHAOS_DURATION) go test -count=1 -timeout=0 -v -run TestChaos .
+
+soak: control-plane binaries ## Check that memory, descriptors and metric series level off under churn
+	cd tests/clients && SOAK_DURATION=$(SOAK_DURATION) go test -count=1 -timeout=0 -v -run TestSoak .
+
+# Naming a test target gives the dependencies the features that `cargo test` uses, so they are built only once.
+binaries:
+	cargo build --locked --workspace --bins --test testbed
+
+control-plane:
+	@scripts/install-control-plane >/dev/null

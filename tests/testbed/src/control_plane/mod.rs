@@ -1,0 +1,248 @@
+//! etcd and kube-apiserver on loopback, and the faults that can be done to them.
+
+mod builder;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow, ensure};
+pub use builder::{ControlPlaneBuilder, WebhookOrder};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::sync::OnceCell;
+
+use crate::{
+    Authority, Client, Credential, Endpoint, Metrics, PATIENCE, Port, Process, Reply, Signal, Tool, eventually,
+    repository, scratch_dir,
+};
+
+/// A running control plane. It holds no connection and no task, so any runtime may use it.
+pub struct ControlPlane {
+    // Fields drop in order: the processes go before their ports and their folder.
+    controller_manager: Option<Process>,
+    api_server: Mutex<Option<Arc<Process>>>,
+    etcd: Process,
+    api_server_flags: Vec<String>,
+    port: Port,
+    _etcd_ports: [Port; 2],
+    ca: Authority,
+    admin_token: String,
+    bin_dir: PathBuf,
+    dir: TempDir,
+}
+
+impl ControlPlane {
+    pub fn builder() -> ControlPlaneBuilder {
+        ControlPlaneBuilder::default()
+    }
+
+    /// The control plane that all tests of this process share, with the audit log on.
+    /// Tests that stop or freeze one start their own.
+    pub async fn shared() -> Result<&'static Self> {
+        static SHARED: OnceCell<Result<ControlPlane>> = OnceCell::const_new();
+        let started = SHARED.get_or_init(|| Self::builder().audit_log().start()).await;
+        started.as_ref().map_err(|error| anyhow!("the shared control plane did not start: {error:#}"))
+    }
+
+    async fn launch(options: ControlPlaneBuilder) -> Result<Self> {
+        let bin_dir = options.variant.bin_dir().await?;
+        let dir = scratch_dir("cluster")?;
+        let ca = Authority::new("testbed")?;
+        let admin_token = format!("{:032x}", fastrand::u128(..));
+        let options = options.user(&admin_token, "admin", "admin", &["system:masters"]);
+        options.write_files(dir.path(), &ca)?;
+
+        let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
+        let mut cluster = Self {
+            controller_manager: None,
+            api_server: Mutex::default(),
+            etcd: start_etcd(&bin_dir, dir.path(), &etcd_ports, &options.etcd_flags).await?,
+            api_server_flags: options.api_server_flags(dir.path(), port.address(), etcd_ports[0].address()),
+            port,
+            _etcd_ports: etcd_ports,
+            ca,
+            admin_token,
+            bin_dir,
+            dir,
+        };
+        let kubeconfig = cluster.admin_kubeconfig();
+        cluster.endpoint().write_kubeconfig(&kubeconfig, Credential::Token(&cluster.admin_token), None)?;
+        cluster.start_api_server().await?;
+        // Validation would download the whole OpenAPI document.
+        let create = cluster.kubectl(&kubeconfig).args(["create", "--validate=false", "--filename"]);
+        create.args([repository().join("deploy/rbac.yaml")]).run().await?;
+        if options.controller_manager {
+            cluster.controller_manager = Some(cluster.start_controller_manager().await?);
+        }
+        Ok(cluster)
+    }
+
+    async fn start_controller_manager(&self) -> Result<Process> {
+        let mut command = Command::new(self.bin_dir.join("kube-controller-manager"));
+        command.current_dir(self.dir()).args([
+            "--kubeconfig=admin.kubeconfig",
+            "--root-ca-file=ca.crt",
+            "--service-account-private-key-file=accounts.key",
+            "--flex-volume-plugin-dir=volume-plugins",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        let process = Process::spawn(&mut command, &self.dir().join("controller-manager.log"))?;
+        let admin = self.admin();
+        let roles_are_aggregated = || async {
+            let role = admin.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/admin").json().await?;
+            ensure!(role["rules"].to_string().contains("pods/log"), "the admin role does not include view yet");
+            Ok(())
+        };
+        process.wait_ready(roles_are_aggregated).await?;
+        Ok(process)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { address: self.address().to_string(), ca: self.ca.pem() }
+    }
+
+    /// A direct client, on a new connection.
+    pub fn client(&self, token: &str) -> Client {
+        self.endpoint().client(token)
+    }
+
+    /// A direct client in `system:masters`, on a new connection.
+    pub fn admin(&self) -> Client {
+        self.client(&self.admin_token)
+    }
+
+    pub fn admin_token(&self) -> &str {
+        &self.admin_token
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.dir().join("admin.kubeconfig")
+    }
+
+    /// Signs the API server's and the proxies' certificates. The API server accepts its client certificates.
+    pub fn ca(&self) -> &Authority {
+        &self.ca
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.dir().join("ca.crt")
+    }
+
+    /// Holds certificates, etcd's data and the logs (`etcd.log`, `apiserver.log`).
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn bin_dir(&self) -> &Path {
+        &self.bin_dir
+    }
+
+    pub fn kubectl(&self, kubeconfig: &Path) -> Tool {
+        Tool::new(&self.bin_dir.join("kubectl"), kubeconfig)
+    }
+
+    pub fn helm(&self, kubeconfig: &Path) -> Tool {
+        Tool::new(&self.bin_dir.join("helm"), kubeconfig)
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.dir().join("audit.log")
+    }
+
+    /// The audit events so far whose JSON contains `text`, such as a namespace's name. A request is logged just
+    /// after its response, and a watch twice: at stages `ResponseStarted` and `ResponseComplete`.
+    pub fn audit_events(&self, text: &str) -> Result<Vec<Value>> {
+        let log = fs::read(self.audit_log()).context("this control plane has no audit log")?;
+        let log = String::from_utf8_lossy(&log);
+        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(text));
+        Ok(lines.map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
+
+    /// The API server's metrics.
+    pub async fn metrics(&self) -> Result<Metrics> {
+        Ok(Metrics { text: self.admin().get("/metrics").send().await?.ok()?.text() })
+    }
+
+    /// How many watches of `resource`, such as `configmaps`, the API server is serving, its own included.
+    pub async fn open_watches(&self, resource: &str) -> Result<i64> {
+        Ok(self.metrics().await?.count("apiserver_longrunning_requests", &[("verb", "WATCH"), ("resource", resource)]))
+    }
+
+    pub fn etcd_pid(&self) -> u32 {
+        self.etcd.pid()
+    }
+
+    pub fn api_server_pid(&self) -> Result<u32> {
+        Ok(self.api_server()?.pid())
+    }
+
+    fn api_server(&self) -> Result<Arc<Process>> {
+        self.api_server.lock().expect("not poisoned").clone().context("the API server is not running")
+    }
+
+    /// Starts the API server on its usual port, and waits until it is ready.
+    pub async fn start_api_server(&self) -> Result<()> {
+        ensure!(self.api_server().is_err(), "the API server is already running");
+        let mut command = Command::new(self.bin_dir.join("kube-apiserver"));
+        let process = Process::spawn(command.args(&self.api_server_flags), &self.dir().join("apiserver.log"))?;
+        let admin = self.admin();
+        process.wait_ready(|| async { admin.get("/readyz").send().await?.ok().map(drop) }).await?;
+        *self.api_server.lock().expect("not poisoned") = Some(Arc::new(process));
+        // A controller makes it, shortly after readiness.
+        eventually("the default namespace", || admin.get("/api/v1/namespaces/default").json()).await.map(drop)
+    }
+
+    /// Stops the API server with SIGTERM, and waits until it has gone.
+    pub async fn stop_api_server(&self) -> Result<()> {
+        let process = self.api_server()?;
+        process.signal(Signal::Term)?;
+        process.wait(2 * PATIENCE).await?;
+        self.kill_api_server()
+    }
+
+    /// Stops the API server with SIGKILL.
+    pub fn kill_api_server(&self) -> Result<()> {
+        self.api_server.lock().expect("not poisoned").take().context("the API server is not running")?.kill();
+        Ok(())
+    }
+
+    /// Kills the API server and starts it again.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.kill_api_server()?;
+        self.start_api_server().await
+    }
+
+    /// Suspends etcd. Its connections stay open.
+    pub fn freeze_etcd(&self) -> Result<()> {
+        self.etcd.signal(Signal::Stop)
+    }
+
+    pub fn thaw_etcd(&self) -> Result<()> {
+        self.etcd.signal(Signal::Cont)
+    }
+}
+
+async fn start_etcd(bin_dir: &Path, dir: &Path, [client, peer]: &[Port; 2], flags: &[String]) -> Result<Process> {
+    let (client, peer) = (client.address(), peer.address());
+    let mut command = Command::new(bin_dir.join("etcd"));
+    command.current_dir(dir).args([
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        &format!("--listen-client-urls=http://{client}"),
+        &format!("--advertise-client-urls=http://{client}"),
+        &format!("--listen-peer-urls=http://{peer}"),
+        &format!("--initial-advertise-peer-urls=http://{peer}"),
+        &format!("--initial-cluster=default=http://{peer}"),
+    ]);
+    let process = Process::spawn(command.args(flags), &dir.join("etcd.log"))?;
+    process.wait_ready(|| async { Reply::from_plain_http(client, "/health").await?.ok().map(drop) }).await?;
+    Ok(process)
+}
