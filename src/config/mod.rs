@@ -89,6 +89,11 @@ impl Config {
         self.resources.mode(group, resource)
     }
 
+    /// Each key of `resources` with its mode, ending with `*`.
+    pub fn cache_modes(&self) -> Vec<(String, CacheMode)> {
+        self.resources.all()
+    }
+
     /// The types to feed before the proxy is ready, as (group, resource).
     pub fn warm_types(&self) -> Vec<(String, String)> {
         self.resources.warm()

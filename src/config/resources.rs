@@ -1,6 +1,6 @@
 //! How each resource type is cached.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     error::{ConfigError, nearest},
@@ -48,6 +48,16 @@ pub enum CacheMode {
     Forward,
 }
 
+impl fmt::Display for CacheMode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Lazy => "lazy",
+            Self::Warm => "warm",
+            Self::Forward => "forward",
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Resources {
     /// By group, then resource, so that a lookup builds no key.
@@ -76,6 +86,16 @@ impl Resources {
 
     pub fn mode(&self, group: &str, resource: &str) -> CacheMode {
         self.named.get(group).and_then(|modes| modes.get(resource)).copied().unwrap_or(self.others)
+    }
+
+    pub fn all(&self) -> Vec<(String, CacheMode)> {
+        let mut all = Vec::new();
+        for (group, modes) in &self.named {
+            let dot = if group.is_empty() { "" } else { "." };
+            all.extend(modes.iter().map(|(resource, mode)| (format!("{resource}{dot}{group}"), *mode)));
+        }
+        all.push(("*".to_owned(), self.others));
+        all
     }
 
     pub fn warm(&self) -> Vec<(String, String)> {

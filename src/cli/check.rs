@@ -1,0 +1,128 @@
+//! `tenantmux check`: validates a config file as `serve` would, and shows what it means.
+
+use std::{
+    fmt::{self, Write as _},
+    io::{self, Write as _},
+    path::PathBuf,
+    slice,
+};
+
+use anyhow::Context;
+
+use crate::{
+    authn::jwt::Issuers,
+    config::{Config, Tenant, Unreadable},
+};
+
+const EXAMPLES: &str = "\
+Needs no cluster and no network. Exits with 1 if the file is invalid, and names the line and column.
+
+Examples:
+  tenantmux check --config config/tenants.yaml
+  kubectl get configmap NAME -o jsonpath='{.data.config\\.yaml}' | tenantmux check --config /dev/stdin";
+
+/// Validate a config file, and show each tenant's effective settings
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The config file, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+#[expect(clippy::unused_async, reason = "every subcommand has this signature")]
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let config = Config::load(&args.config)?;
+    Issuers::new(&config.authentication.jwt).with_context(|| format!("config file {}", args.config.display()))?;
+    for warning in shadowed_subjects(&config) {
+        eprintln!("warning: {warning}");
+    }
+    let report = format!("{} is valid\n{}", args.config.display(), summary(&config)?);
+    match io::stdout().write_all(report.as_bytes()) {
+        // A reader such as `head` has seen enough, and the file is no less valid.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+fn summary(config: &Config) -> Result<String, fmt::Error> {
+    let mut text = String::new();
+    for tenant in &config.tenants {
+        let narrowing =
+            tenant.namespaces.as_ref().map_or("not narrowed".to_owned(), |only| format!("narrowed to {only}"));
+        writeln!(text, "tenant {}: users {:?}, groups {:?}, {narrowing}", tenant.name, tenant.users, tenant.groups)?;
+        writeln!(text, "  {}", policy(config, Some(tenant)))?;
+    }
+    writeln!(text, "every other caller:\n  {}", policy(config, None))?;
+    for (resource, mode) in config.cache_modes() {
+        writeln!(text, "resource {resource}: {mode}")?;
+    }
+    for issuer in &config.authentication.jwt {
+        writeln!(text, "issuer {}: audiences {:?}", issuer.url, issuer.audiences)?;
+    }
+    Ok(text)
+}
+
+fn policy(config: &Config, tenant: Option<&Tenant>) -> String {
+    let limits = config.limits(tenant);
+    let unreadable = match config.unreadable(tenant) {
+        Unreadable::Forbidden => "forbidden",
+        Unreadable::Empty => "empty",
+    };
+    format!(
+        "unreadable: {unreadable}, watches: {}, requestsPerSecond: {}, burst: {}, concurrentLists: {}, bufferedBytes: {}",
+        limits.watches, limits.requests_per_second, limits.burst, limits.concurrent_lists, limits.buffered_bytes
+    )
+}
+
+/// Users and groups that an earlier entry takes, so that naming them again has no effect.
+fn shadowed_subjects(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for tenant in &config.tenants {
+        let users = tenant.users.iter().map(|user| ("user", user, config.tenant_of(user, &implied_groups(user))));
+        let groups = tenant.groups.iter().map(|group| ("group", group, config.tenant_of("", slice::from_ref(group))));
+        for (kind, subject, winner) in users.chain(groups) {
+            if let Some(winner) = winner.filter(|winner| winner.name != tenant.name) {
+                let (tenant, winner) = (&tenant.name, &winner.name);
+                warnings
+                    .push(format!("tenant {tenant}: the {kind} {subject:?} belongs to {winner}, which comes first"));
+            }
+        }
+    }
+    warnings
+}
+
+/// The groups that follow from a user's name alone.
+fn implied_groups(user: &str) -> Vec<String> {
+    let mut groups = vec!["system:authenticated".to_owned()];
+    if let Some((namespace, _)) = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')) {
+        groups.extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
+    }
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_shows_inherited_settings() {
+        let config = Config::parse(include_bytes!("../../config/tenants.yaml")).unwrap();
+        let summary = summary(&config).unwrap();
+        let team =
+            "narrowed to team-a, team-a-*\n  unreadable: empty, watches: 2000, requestsPerSecond: 200, burst: 1000,";
+        assert!(summary.contains(team) && summary.contains("resource secrets: forward\n"), "{summary}");
+        assert!(shadowed_subjects(&config).is_empty());
+    }
+
+    #[test]
+    fn a_subject_that_an_earlier_entry_takes_is_pointed_out() {
+        let text = "tenants:
+          - {name: all, match: {groups: ['system:serviceaccounts:ci']}}
+          - {name: one, match: {users: ['system:serviceaccount:ci:bot', bob]}}";
+        assert_eq!(
+            shadowed_subjects(&Config::parse(text.as_bytes()).unwrap()),
+            [r#"tenant one: the user "system:serviceaccount:ci:bot" belongs to all, which comes first"#]
+        );
+    }
+}
