@@ -53,7 +53,12 @@ pub struct Config {
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        let root = yaml::parse(&yaml::decode(bytes)?)?;
+        let text = yaml::decode(bytes)?;
+        let config = yaml::parse(&text).and_then(|root| Self::read(&root));
+        config.map_err(|error| yaml::misplaced_no_break_space(&text).unwrap_or(error))
+    }
+
+    fn read(root: &yaml::Node) -> Result<Self, ConfigError> {
         let fields = root.fields(&["tenants", "defaults", "resources", "cache", "authorization", "authentication"])?;
         let tenants = fields.optional("tenants", tenants::read)?.unwrap_or_default();
         Ok(Self {

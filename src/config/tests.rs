@@ -141,6 +141,7 @@ fn bad_documents_and_values_are_refused() {
         ("", "empty"),
         ("# nothing\n---\n", "empty"),
         ("[]", "expected a mapping"),
+        ("cache:\n  maxTypes:\u{a0}5 # few\n", "line 2, column 12: this is a no-break space"),
         ("tenants: [", "bad YAML"),
         ("cache: {}\n\0\0", "line 2, column 1: a NUL byte"),
         ("cache: {}\n---\ntenants: []", "line 3, column 1: a second YAML document"),

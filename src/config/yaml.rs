@@ -83,6 +83,16 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Config
     text.ok_or_else(|| Position::after("").error("this is damaged UTF-16 text; save the file as UTF-8"))
 }
 
+/// A no-break space, as pasted from a web page, where YAML needs a plain one. The parser's own error would mislead.
+pub(super) fn misplaced_no_break_space(text: &str) -> Option<ConfigError> {
+    text.lines().enumerate().find_map(|(index, line)| {
+        let (before, _) = line.split_once('\u{a0}')?;
+        let is_syntax = !before.contains('#') && (before.trim().is_empty() || before.ends_with([':', '-']));
+        let at = Position { line: index + 1, column: before.chars().count() + 1 };
+        is_syntax.then(|| at.error("this is a no-break space; type a plain space instead"))
+    })
+}
+
 /// The file's one document. Empty documents, as a stray `---` makes, do not count.
 pub(super) fn parse(text: &str) -> Result<Node, ConfigError> {
     let mut reader = Reader { events: Parser::new_from_str(text), anchors: HashMap::new(), copied_bytes: 0 };
