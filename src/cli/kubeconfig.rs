@@ -24,7 +24,7 @@ use self::{
 use crate::config::Authentication;
 
 const EXAMPLES: &str = "\
-The token comes from the API server and is bound to a new, empty Secret beside the ServiceAccount. Deleting that
+The token comes from the API server and is bound to a new, empty Secret beside the ServiceAccount. Deleting that \
 Secret revokes this token alone. The document goes to stdout; the expiry and the command that revokes go to stderr.
 
 Examples:

@@ -59,7 +59,9 @@ pub fn render(args: &Args, ca: Option<&str>, token: &str) -> anyhow::Result<Stri
 }
 
 fn yaml(document: Value) -> anyhow::Result<String> {
-    Ok(serde_saphyr::to_string(&without_nulls(document))?)
+    // Unfolded, as kubectl writes it: scripts expect a token on the line of its key.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    Ok(serde_saphyr::to_string_with_options(&without_nulls(document), options)?)
 }
 
 fn without_nulls(value: Value) -> Value {
@@ -126,6 +128,12 @@ mod tests {
         let config = r#"{"bearerToken":"t0ken","tlsClientConfig":{"caData":"Y2E="}}"#;
         let data = json!({"name": "007", "server": "https://proxy.example/t/007", "project": "pay", "config": config});
         assert_eq!(secret["stringData"], data);
+    }
+
+    #[test]
+    fn a_long_token_stays_on_the_line_of_its_key() {
+        let token = "t".repeat(900);
+        assert_eq!(yaml(json!({"token": token})).unwrap(), format!("token: {token}\n"));
     }
 
     #[test]
