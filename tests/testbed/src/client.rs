@@ -248,10 +248,18 @@ impl Reply {
 
     /// A GET without TLS, as the admin port wants.
     pub async fn from_plain_http(address: SocketAddr, target: &str) -> Result<Self> {
+        Self::from_plain_request(address, http::Request::get(target), Bytes::new()).await
+    }
+
+    pub(crate) async fn from_plain_request(
+        address: SocketAddr,
+        head: http::request::Builder,
+        body: Bytes,
+    ) -> Result<Self> {
         let socket = TcpStream::connect(address).await.with_context(|| format!("cannot connect to {address}"))?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        let request = http::Request::get(target).header("host", address.to_string()).body(Full::<Bytes>::default())?;
+        let request = head.header("host", address.to_string()).body(Full::new(body))?;
         Self::read(tokio::time::timeout(PATIENCE, sender.send_request(request)).await??).await
     }
 

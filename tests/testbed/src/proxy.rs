@@ -28,6 +28,7 @@ pub struct ProxyBuilder {
     env: Vec<(String, OsString)>,
     upstream: Option<SocketAddr>,
     token: Option<String>,
+    quiet: bool,
 }
 
 impl ProxyBuilder {
@@ -55,6 +56,11 @@ impl ProxyBuilder {
     /// Runs with this token in place of one for the account in `deploy/rbac.yaml`.
     pub fn token(self, token: &str) -> Self {
         Self { token: Some(token.to_owned()), ..self }
+    }
+
+    /// Prints no log on drop. For programs, whose output no test harness holds back.
+    pub fn quiet(self) -> Self {
+        Self { quiet: true, ..self }
     }
 
     /// Starts the proxy and waits until it is ready.
@@ -97,17 +103,18 @@ impl ProxyBuilder {
             command.arg("--drain-delay=0s");
         }
         let process = Process::spawn(command.args(self.flags), &file(LOG))?;
-        Ok(Proxy { process, command, port, admin_port, ca: ca.pem(), dir })
+        Ok(Proxy { process, command, port, admin_port, ca: ca.pem(), quiet: self.quiet, dir })
     }
 }
 
-/// A running proxy, killed on drop. If a test panics, the end of its log is printed.
+/// A running proxy, killed on drop. It then prints the end of its log, which the test harness shows on a failure.
 pub struct Proxy {
     process: Process,
     command: Command,
     port: Port,
     admin_port: Port,
     ca: String,
+    quiet: bool,
     dir: TempDir,
 }
 
@@ -192,7 +199,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if !self.quiet {
             eprintln!("--- the proxy's log ends:\n{}\n---", self.process.log_tail());
         }
     }

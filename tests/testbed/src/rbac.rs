@@ -85,24 +85,24 @@ impl ControlPlane {
     /// a proxy learns of them at about the same time, not necessarily before.
     pub async fn grant(&self, subject: impl Into<Subject>, namespace: Option<&str>, rules: &[Rule]) -> Result<Grant> {
         let (subject, name) = (subject.into(), unique("grant"));
-        let (kind, roles) = match namespace {
+        let (kind, stem) = match namespace {
             Some(namespace) => ("Role", format!("/apis/{RBAC}/v1/namespaces/{namespace}/role")),
             None => ("ClusterRole", format!("/apis/{RBAC}/v1/clusterrole")),
         };
         let rules: Vec<_> = rules.iter().flat_map(Rule::to_json).collect();
         ensure!(!rules.is_empty(), "a grant needs a rule");
         let admin = self.admin();
-        admin.post(&format!("{roles}s"), &json!({"metadata": {"name": name}, "rules": rules})).json().await?;
+        admin.post(&format!("{stem}s"), &json!({"metadata": {"name": name}, "rules": rules})).json().await?;
         let binding = json!({
             "metadata": {"name": name},
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
             "subjects": [subject.to_json()],
         });
-        admin.post(&format!("{roles}bindings"), &binding).json().await?;
+        admin.post(&format!("{stem}bindings"), &binding).json().await?;
 
         let grant = Grant {
-            role_path: format!("{roles}s/{name}"),
-            binding_path: format!("{roles}bindings/{name}"),
+            role_path: format!("{stem}s/{name}"),
+            binding_path: format!("{stem}bindings/{name}"),
             probe: probe(&subject, namespace, &rules[0]),
             name,
         };

@@ -27,7 +27,7 @@ pub struct ControlPlane {
     etcd: Process,
     api_server_flags: Vec<String>,
     port: Port,
-    _etcd_ports: [Port; 2],
+    etcd_ports: [Port; 2],
     ca: Authority,
     admin_token: String,
     bin_dir: PathBuf,
@@ -62,7 +62,7 @@ impl ControlPlane {
             etcd: start_etcd(&bin_dir, dir.path(), &etcd_ports, &options.etcd_flags).await?,
             api_server_flags: options.api_server_flags(dir.path(), port.address(), etcd_ports[0].address()),
             port,
-            _etcd_ports: etcd_ports,
+            etcd_ports,
             ca,
             admin_token,
             bin_dir,
@@ -174,6 +174,12 @@ impl ControlPlane {
     /// How many watches of `resource`, such as `configmaps`, the API server is serving, its own included.
     pub async fn open_watches(&self, resource: &str) -> Result<i64> {
         Ok(self.metrics().await?.count("apiserver_longrunning_requests", &[("verb", "WATCH"), ("resource", resource)]))
+    }
+
+    /// Posts to etcd's JSON gateway, behind the API server's back.
+    pub async fn etcd_call(&self, path: &str, body: &Value) -> Result<Reply> {
+        Reply::from_plain_request(self.etcd_ports[0].address(), http::Request::post(path), body.to_string().into())
+            .await
     }
 
     pub fn etcd_pid(&self) -> u32 {

@@ -38,7 +38,7 @@ async fn demo(binary: &Path) -> Result<()> {
     for (name, namespaces) in TENANTS {
         accounts.push(create_tenant(&cluster, name, namespaces).await?);
     }
-    let proxy = Proxy::builder(binary).start(&cluster).await?;
+    let proxy = Proxy::builder(binary).quiet().start(&cluster).await?;
     for account in &accounts {
         for (suffix, endpoint) in [("", proxy.endpoint()), ("-direct", cluster.endpoint())] {
             let path = cluster.dir().join(format!("{}{suffix}.kubeconfig", account.name));
