@@ -2,7 +2,6 @@
 
 use std::{
     fmt::{self, Write as _},
-    io::{self, Write as _},
     path::PathBuf,
     slice,
 };
@@ -30,19 +29,13 @@ pub struct Args {
     config: PathBuf,
 }
 
-#[expect(clippy::unused_async, reason = "every subcommand has this signature")]
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Config::load(&args.config)?;
     Issuers::new(&config.authentication.jwt).with_context(|| format!("config file {}", args.config.display()))?;
     for warning in shadowed_subjects(&config) {
         eprintln!("warning: {warning}");
     }
-    let report = format!("{} is valid\n{}", args.config.display(), summary(&config)?);
-    match io::stdout().write_all(report.as_bytes()) {
-        // A reader such as `head` has seen enough, and the file is no less valid.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    super::print(format!("{} is valid\n{}", args.config.display(), summary(&config)?))
 }
 
 fn summary(config: &Config) -> Result<String, fmt::Error> {

@@ -15,10 +15,7 @@ use std::{collections::HashMap, sync::Arc, time::SystemTime};
 use anyhow::Context;
 
 use self::{key_cache::KeyCache, token::Token};
-pub use self::{
-    keys::KeySet,
-    token::{Unverified, peek},
-};
+pub use self::{keys::KeySet, token::peek};
 use crate::{api::Identity, config::JwtAuthenticator};
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,85 @@
+//! The answer to "why can't I see it?". It holds only what concerns the caller.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Access, Question, view::Elsewhere};
+use crate::{
+    api::Status,
+    config::NamespacePatterns,
+    rbac::{Names, Share},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub list: Arc<Share>,
+    pub watch: Arc<Share>,
+    list_only: Share,
+    watch_only: Share,
+    narrowed_to: Option<NamespacePatterns>,
+    /// Whether an authorizer other than RBAC allows listing cluster-wide.
+    allowed_elsewhere: bool,
+    answers_empty: bool,
+    grants: Vec<Source>,
+}
+
+/// A binding that names the caller.
+#[derive(Serialize)]
+struct Source {
+    /// Empty for a ClusterRoleBinding.
+    namespace: String,
+    binding: String,
+    role: String,
+    verb: &'static str,
+    names: Names,
+    /// False if narrowing or another authorizer takes it away.
+    served: bool,
+}
+
+impl Explanation {
+    pub fn is_narrowed(&self) -> bool {
+        self.narrowed_to.is_some()
+    }
+}
+
+impl Access {
+    pub async fn explain(&self, question: &Question) -> Result<Explanation, Status> {
+        self.check_fresh()?;
+        let (world, Question { identity, kind, .. }) = (self.world(), question);
+        let elsewhere = self.reviews.elsewhere(&world, question).await?;
+        let view = self.reviews.confirmed(&world, question, &world.view(question, elsewhere)).await?;
+        let mut grants = Vec::new();
+        for (verb, share) in [("list", &view.list), ("watch", &view.watch)] {
+            world.index.visit_grants(identity, verb, &kind.key, kind.namespaced, |binding, names| {
+                let (home, role) = binding.role.split_once('/').unwrap_or_default();
+                grants.push(Source {
+                    namespace: binding.namespace.clone(),
+                    binding: binding.name.clone(),
+                    role: format!("{}/{role}", if home.is_empty() { "ClusterRole" } else { "Role" }),
+                    verb,
+                    names: names.clone(),
+                    served: match binding.namespace.as_str() {
+                        "" => !share.everywhere().is_empty(),
+                        namespace if kind.namespaced => !share.in_namespace(namespace).is_empty(),
+                        namespace => share.contains("", namespace),
+                    },
+                });
+            });
+        }
+        let identify = |source: &Source| (source.namespace.clone(), source.binding.clone(), source.verb);
+        grants.sort_by_cached_key(identify);
+        grants.dedup_by_key(|source| identify(source));
+        Ok(Explanation {
+            list_only: view.list.without(&view.watch),
+            watch_only: view.watch.without(&view.list),
+            list: view.list,
+            watch: view.watch,
+            narrowed_to: world.narrowing(question).cloned(),
+            allowed_elsewhere: elsewhere != Elsewhere::default(),
+            answers_empty: view.answers_empty,
+            grants,
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Who may read what: keeps the RBAC index fed, issues scopes, and ends the streams whose scope has changed.
+
+mod canary;
+mod changes;
+mod decide;
+mod explain;
+mod leases;
+mod ledger;
+mod reviews;
+mod sync;
+mod view;
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+pub use decide::{Decision, Grant};
+pub use leases::{Lease, LeaseGuard};
+pub use ledger::Receipt;
+use parking_lot::Mutex;
+pub use view::Question;
+
+use self::{
+    canary::Canary, changes::ChangeLog, leases::Leases, ledger::Ledger, reviews::Reviews, sync::Health, view::World,
+};
+use crate::{
+    api::Status,
+    config::Config,
+    feed::{Feed, Feeds, Issuer},
+    metrics::Metrics,
+    rbac::{Index, Subjects},
+    upstream::Upstream,
+};
+
+pub struct Access {
+    issuer: Issuer,
+    feeds: Arc<Feeds>,
+    metrics: Arc<Metrics>,
+    /// One lock, so that a new world, its log entry and the ending of its streams appear together.
+    state: Mutex<State>,
+    ledger: Ledger,
+    reviews: Reviews,
+    canary: Canary,
+    health: Health,
+    rbac_feeds: OnceLock<Vec<Arc<Feed>>>,
+    /// The highest revision known to exist. About a second old.
+    revision: AtomicU64,
+}
+
+struct State {
+    world: Arc<World>,
+    log: ChangeLog,
+    leases: Leases,
+}
+
+impl Access {
+    pub fn start(
+        feeds: Arc<Feeds>,
+        issuer: Issuer,
+        upstream: Upstream,
+        config: Arc<Config>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        let world = Arc::new(World { index: Index::default(), config });
+        let access = Arc::new(Self {
+            issuer,
+            feeds,
+            reviews: Reviews::new(upstream, metrics.clone()),
+            metrics,
+            state: Mutex::new(State { world, log: ChangeLog::default(), leases: Leases::default() }),
+            ledger: Ledger::default(),
+            canary: Canary::default(),
+            health: Health::new(),
+            rbac_feeds: OnceLock::new(),
+            revision: AtomicU64::new(0),
+        });
+        access.start_feeds();
+        tokio::spawn(access.clone().monitor());
+        tokio::spawn(access.clone().run_canary());
+        access
+    }
+
+    fn world(&self) -> Arc<World> {
+        self.state.lock().world.clone()
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Relaxed)
+    }
+
+    /// The cluster's revision, read after this call began.
+    pub async fn current_revision(&self) -> Result<u64, Status> {
+        self.probe(0).await
+    }
+
+    pub fn reconfigure(&self, config: Arc<Config>) {
+        let mut state = self.state.lock();
+        let world = World { index: state.world.index.clone(), config };
+        self.change_world(&mut state, world, None, self.revision());
+    }
+
+    /// `subjects` are those whose rights may differ; `None` is everybody, for a new config.
+    fn change_world(&self, state: &mut State, world: World, subjects: Option<Subjects>, revision: u64) {
+        let before = std::mem::replace(&mut state.world, Arc::new(world));
+        if self.health.is_synced() && subjects.as_ref().is_none_or(|subjects| subjects.len() > 0) {
+            state.leases.of(subjects.as_ref()).for_each(|lease| lease.reconsider(&state.world));
+            for evicted in state.log.record(before, subjects, revision, self.revision()) {
+                state.leases.end_doubted(&evicted);
+            }
+        }
+    }
+}

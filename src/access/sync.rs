@@ -1,0 +1,189 @@
+//! Feeding the RBAC index, and knowing whether it is current.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::{Access, view::World};
+use crate::{
+    api::{Status, TypeKey},
+    feed::{Feed, Object, Observer, ResourceType},
+    rbac::Entry,
+};
+
+const RBAC_TYPES: [(&str, &str, bool); 4] = [
+    ("rolebindings", "RoleBinding", true),
+    ("clusterrolebindings", "ClusterRoleBinding", false),
+    ("roles", "Role", true),
+    ("clusterroles", "ClusterRole", false),
+];
+const LEDGER_SWEEP: Duration = Duration::from_secs(10);
+
+pub(super) struct Health {
+    synced: AtomicBool,
+    holding: AtomicBool,
+    confirmed: Mutex<Instant>,
+}
+
+impl Health {
+    pub fn new() -> Self {
+        Self { synced: AtomicBool::new(false), holding: AtomicBool::new(true), confirmed: Mutex::new(Instant::now()) }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced.load(Relaxed)
+    }
+}
+
+struct Indexer {
+    access: Arc<Access>,
+    are_roles: bool,
+}
+
+impl Observer for Indexer {
+    fn changed(&self, changes: &[(&Object, bool)], revision: u64) {
+        let entries = changes.iter().map(|(object, exists)| {
+            let (namespace, name) = (object.namespace(), object.name());
+            let entry =
+                exists.then(|| Entry::parse(namespace, name, object.json())).transpose().unwrap_or_else(|error| {
+                    tracing::error!(object = ?object.key(), %error, "an unreadable RBAC object grants nothing");
+                    None
+                });
+            (namespace, name, entry)
+        });
+        let entries: Vec<_> = entries.collect();
+        self.access.revision.fetch_max(revision, Relaxed);
+        let mut state = self.access.state.lock();
+        let mut world = World { index: state.world.index.clone(), config: state.world.config.clone() };
+        let subjects = world.index.apply(self.are_roles, entries);
+        self.access.change_world(&mut state, world, Some(subjects), revision);
+    }
+
+    fn listed(&self, revision: u64, restored: bool) {
+        let mut state = self.access.state.lock();
+        if restored {
+            tracing::warn!(revision, "the cluster's revision went backwards, so every client has to list again");
+            self.access.revision.store(revision, Relaxed);
+            self.access.ledger.clear();
+            state.log.restart(revision);
+            state.leases.end_all();
+            for feed in self.access.feeds.running() {
+                tokio::spawn(async move { feed.probe().await });
+            }
+        } else if !self.access.health.is_synced() {
+            state.log.start_no_earlier_than(revision);
+        }
+    }
+}
+
+impl Access {
+    pub(super) fn start_feeds(self: &Arc<Self>) {
+        let feeds = RBAC_TYPES.map(|(resource, kind, namespaced)| {
+            let key = TypeKey::new("rbac.authorization.k8s.io", "v1", resource);
+            let indexer = Arc::new(Indexer { access: self.clone(), are_roles: kind.ends_with("Role") });
+            self.feeds.observe(&self.issuer, ResourceType::built_in(key, kind, namespaced), indexer)
+        });
+        let _ = self.rbac_feeds.set(feeds.into());
+    }
+
+    fn rbac_feeds(&self) -> &[Arc<Feed>] {
+        self.rbac_feeds.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Stays true through an outage, or every replica would leave its Service at once.
+    pub fn is_synced(&self) -> bool {
+        self.health.is_synced()
+    }
+
+    /// Whether RBAC is in doubt, so that open streams must hold their data.
+    pub fn is_holding(&self) -> bool {
+        self.health.holding.load(Relaxed)
+    }
+
+    pub fn staleness(&self) -> Duration {
+        self.health.confirmed.lock().elapsed()
+    }
+
+    /// Fails if the index is too old to serve a new read from.
+    pub fn check_fresh(&self) -> Result<(), Status> {
+        if !self.is_synced() {
+            return Err(Status::unavailable("the proxy has not loaded the cluster's RBAC yet"));
+        }
+        if self.is_holding() && self.staleness() > self.world().config.authorization.staleness_bound {
+            return Err(Status::unavailable("the proxy cannot confirm that its copy of the cluster's RBAC is current"));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn probe(&self, feed: usize) -> Result<u64, Status> {
+        let revision = self.rbac_feeds()[feed % RBAC_TYPES.len()].probe().await?;
+        self.revision.fetch_max(revision, Relaxed);
+        Ok(revision)
+    }
+
+    fn feeds_are_up(&self) -> bool {
+        self.rbac_feeds().iter().all(|feed| feed.stats().down_for.is_none())
+    }
+
+    /// An API server that is cut off from etcd still answers pings, so this asks it for the current revision.
+    pub(super) async fn monitor(self: Arc<Self>) {
+        let (mut turn, mut swept) = (0, Instant::now());
+        loop {
+            let bound = self.world().config.authorization.staleness_bound;
+            let asked = Instant::now();
+            if let Some(revision) = self.confirm(turn, bound).await {
+                turn += 1;
+                *self.health.confirmed.lock() = asked;
+                self.health.synced.store(true, Relaxed);
+                self.set_holding(false);
+                let state = self.state.lock();
+                state.log.settle(revision, asked).iter().for_each(|change| state.leases.end_doubted(change));
+            } else {
+                self.set_holding(true);
+            }
+            if swept.elapsed() > LEDGER_SWEEP {
+                swept = Instant::now();
+                self.ledger.forget_idle();
+            }
+            let healthy_pause = (bound / 10).min(Duration::from_secs(3));
+            sleep(if self.is_holding() {
+                Duration::from_millis(if self.is_synced() { 200 } else { 20 })
+            } else {
+                healthy_pause
+            })
+            .await;
+        }
+    }
+
+    async fn confirm(&self, turn: usize, bound: Duration) -> Option<u64> {
+        if !self.feeds_are_up() {
+            return None;
+        }
+        let revision = tokio::time::timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
+        if self.is_holding() && self.is_synced() {
+            // Changes from the outage may still be on their way. Where no barrier can finish, the wait has to do.
+            let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up())).await;
+            barriers.into_iter().collect::<Result<Vec<_>, _>>().ok()?;
+        }
+        self.feeds_are_up().then_some(revision)
+    }
+
+    fn set_holding(&self, holding: bool) {
+        if self.health.holding.swap(holding, Relaxed) == holding {
+            return;
+        }
+        if holding {
+            tracing::warn!("RBAC may be out of date, so open streams hold their events");
+        } else {
+            tracing::info!("RBAC is current");
+        }
+    }
+}

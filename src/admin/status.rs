@@ -1,0 +1,135 @@
+//! The proxy's state at one moment, for the status page and for the gauges that are read off it.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use crate::{feed::Feed, gateway::Gateway, metrics::Metrics};
+
+const BUSIEST_TENANTS: usize = 50;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    version: &'static str,
+    ready: bool,
+    rbac: Rbac,
+    upstream_watches: i64,
+    tenant_watches: i64,
+    /// Watches on feeds, for each feed that has any.
+    fan_out: f64,
+    feeds: Vec<FeedReport>,
+    tenants: Vec<TenantReport>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Rbac {
+    healthy: bool,
+    staleness_seconds: f64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct FeedReport {
+    resource: String,
+    api_version: String,
+    state: &'static str,
+    objects: usize,
+    bytes: usize,
+    watchers: usize,
+    lag_seconds: f64,
+    resource_version: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct TenantReport {
+    name: String,
+    #[serde(skip)]
+    configured: bool,
+    watches: usize,
+    requests: u64,
+    buffered_bytes: usize,
+}
+
+impl FeedReport {
+    fn of(feed: &Feed) -> Self {
+        let stats = feed.stats();
+        Self {
+            resource: feed.kind.key.to_string(),
+            api_version: feed.kind.key.api_version(),
+            state: match stats.down_for {
+                None => "live",
+                Some(_) if stats.started => "down",
+                Some(_) => "starting",
+            },
+            objects: stats.objects,
+            bytes: stats.bytes,
+            watchers: stats.watchers,
+            lag_seconds: stats.down_for.unwrap_or_default().as_secs_f64(),
+            resource_version: stats.position.to_string(),
+        }
+    }
+}
+
+impl Report {
+    pub fn of(gateway: &Gateway, ready: bool) -> Self {
+        let feeds: Vec<_> = gateway.feeds.running().iter().map(|feed| FeedReport::of(feed)).collect();
+        let watchers = feeds.iter().map(|feed| feed.watchers).filter(|watchers| *watchers > 0);
+        #[expect(clippy::cast_precision_loss, reason = "counts of watches are far below 2^52")]
+        let fan_out = watchers.clone().sum::<usize>() as f64 / watchers.count().max(1) as f64;
+        let tenants = gateway.tenants.all().into_iter().map(|tenant| TenantReport {
+            name: tenant.name.to_string(),
+            configured: tenant.is_configured(),
+            watches: tenant.streams(),
+            requests: tenant.requests(),
+            buffered_bytes: tenant.budget.used(),
+        });
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            ready,
+            rbac: Rbac {
+                healthy: !gateway.access.is_holding(),
+                staleness_seconds: gateway.access.staleness().as_secs_f64(),
+            },
+            upstream_watches: gateway.metrics.upstream_watches.get(),
+            tenant_watches: gateway.metrics.watches.get(),
+            fan_out,
+            feeds,
+            tenants: tenants.collect(),
+        }
+    }
+
+    pub fn into_json(mut self) -> String {
+        self.tenants.sort_by_cached_key(|tenant| (Reverse((tenant.watches, tenant.requests)), tenant.name.clone()));
+        self.tenants.truncate(BUSIEST_TENANTS);
+        serde_json::to_string(&self).unwrap_or_default()
+    }
+
+    /// Sets the gauges afresh, so that the series of a feed or a tenant go when it does.
+    pub fn export(&self, metrics: &Metrics) {
+        let whole = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        metrics.rbac_staleness.set(self.rbac.staleness_seconds);
+        metrics.rbac_holding.set((!self.rbac.healthy).into());
+        let counts = [&metrics.feed_objects, &metrics.feed_bytes, &metrics.feed_watchers];
+        for family in counts {
+            family.clear();
+        }
+        metrics.feed_lag.clear();
+        for feed in &self.feeds {
+            let version = feed.api_version.rsplit('/').next().unwrap_or_default();
+            let labels = [("resource", feed.resource.clone()), ("version", version.to_owned())];
+            for (family, count) in counts.iter().zip([feed.objects, feed.bytes, feed.watchers]) {
+                family.get_or_create(&labels).set(whole(count));
+            }
+            metrics.feed_lag.get_or_create(&labels).set(feed.lag_seconds);
+        }
+        metrics.tenant_watches.clear();
+        let tenants =
+            self.tenants.iter().map(|it| (if it.configured { it.name.as_str() } else { "other" }, it.watches));
+        for (name, watches) in tenants.chain([("other", 0)]) {
+            metrics.tenant_watches.get_or_create(&[("tenant", name.to_owned())]).inc_by(whole(watches));
+        }
+    }
+}

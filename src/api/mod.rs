@@ -1,0 +1,24 @@
+//! The Kubernetes wire vocabulary: what a request means, and how answers are spelled. Nothing here does I/O.
+
+mod accept;
+mod body;
+mod continue_token;
+mod fields;
+mod identity;
+pub mod impersonation;
+mod labels;
+mod options;
+mod query;
+mod request;
+mod status;
+
+pub use accept::{Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, negotiate};
+pub use body::{Body, empty_body, full_body, json_response, read_body, rebuilt_response};
+pub use continue_token::ContinueToken;
+pub use fields::FieldSelector;
+pub use identity::Identity;
+pub use labels::LabelSelector;
+pub use options::{ListFreshness, ReadOptions, WatchStart};
+pub use query::{Query, escape};
+pub use request::{Attributes, RequestInfo, TypeKey, strip_tenant_prefix};
+pub use status::Status;

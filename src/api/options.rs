@@ -1,0 +1,182 @@
+//! The options of a list or a watch, validated by the server's rules.
+
+use std::time::Duration;
+
+use super::{ContinueToken, FieldSelector, IncludeObject, LabelSelector, Query, RequestInfo, Status};
+
+/// Selectors are tested against every event in scope, so their cost needs a bound.
+const MAX_SELECTOR_BYTES: usize = 8 * 1024;
+
+const KNOWN_PARAMETERS: [&str; 13] = [
+    "allowWatchBookmarks",
+    "continue",
+    "fieldSelector",
+    "includeObject",
+    "labelSelector",
+    "limit",
+    "pretty",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "sendInitialEvents",
+    "timeout",
+    "timeoutSeconds",
+    "watch",
+];
+
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    pub labels: LabelSelector,
+    pub label_text: String,
+    pub fields: FieldSelector,
+    pub include_object: IncludeObject,
+    /// Parameters that a newer server may act on.
+    pub unknown: Vec<(String, String)>,
+    pub limit: Option<usize>,
+    pub freshness: ListFreshness,
+    pub start: WatchStart,
+    pub bookmarks: bool,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ListFreshness {
+    /// No resourceVersion: every write that finished before the request is included.
+    Consistent,
+    /// Zero means any state.
+    AtLeast(u64),
+    /// `implied` if it came from a `limit` beside the resourceVersion, as in a paging informer's relist.
+    Exactly {
+        revision: u64,
+        implied: bool,
+    },
+    NextPage(ContinueToken),
+    ServersNextPage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchStart {
+    /// The objects first, as ADDED events, from a state with the `freshness` of a list.
+    WithState,
+    /// Changes only, from a moment with the `freshness` of a list.
+    FromNow,
+    After(u64),
+}
+
+impl ReadOptions {
+    pub fn parse(request: &RequestInfo, query: &Query<'_>) -> Result<Self, Status> {
+        if query.malformed {
+            return Err(Status::bad_request("the query has a raw ';' or an invalid escape"));
+        }
+        let label_text = selector_text(query, "labelSelector")?;
+        let mut fields = FieldSelector::parse(selector_text(query, "fieldSelector")?).map_err(Status::bad_request)?;
+        let name = &request.attributes.name;
+        if request.legacy_watch && !name.is_empty() {
+            if fields.terms.is_empty() {
+                fields.require("metadata.name", name);
+            } else if fields.required("metadata.name") != Some(name) {
+                return Err(Status::bad_request("fieldSelector metadata.name doesn't match requested name"));
+            }
+        }
+        let include_object = match query.get("includeObject").unwrap_or_default() {
+            "" | "Metadata" => IncludeObject::Metadata,
+            "Object" => IncludeObject::Object,
+            "None" => IncludeObject::None,
+            other => {
+                return Err(Status::bad_request(format!("includeObject {other:?} is not Metadata, Object or None")));
+            }
+        };
+        let unknown = query.pairs().filter(|(key, _)| !KNOWN_PARAMETERS.contains(key));
+        let mut options = Self {
+            labels: LabelSelector::parse(label_text).map_err(Status::bad_request)?,
+            label_text: label_text.to_owned(),
+            fields,
+            include_object,
+            unknown: unknown.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+            limit: integer(query, "limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0),
+            freshness: ListFreshness::Consistent,
+            start: WatchStart::WithState,
+            bookmarks: query.flag("allowWatchBookmarks") == Some(true),
+            timeout: integer(query, "timeoutSeconds")?
+                .filter(|seconds| *seconds != 0)
+                .map(|seconds| Duration::from_secs(seconds.clamp(0, u32::MAX.into()).unsigned_abs())),
+        };
+        let revision = match query.get("resourceVersion").unwrap_or_default() {
+            "" => None,
+            text => Some(parse_revision(text)?),
+        };
+        if request.attributes.verb == "watch" {
+            options.read_watch_start(query, revision)?;
+        } else {
+            options.read_list_freshness(query, revision)?;
+        }
+        Ok(options)
+    }
+
+    fn read_list_freshness(&mut self, query: &Query<'_>, revision: Option<u64>) -> Result<(), Status> {
+        if query.get("sendInitialEvents").is_some() {
+            return Err(Status::invalid("sendInitialEvents is forbidden for list"));
+        }
+        let token = query.get("continue").unwrap_or_default();
+        self.freshness = match (token, query.get("resourceVersionMatch").unwrap_or_default(), revision) {
+            ("", "", None) => ListFreshness::Consistent,
+            ("", "" | "NotOlderThan", Some(0)) => {
+                self.limit = None;
+                ListFreshness::AtLeast(0)
+            }
+            ("", "", Some(revision)) if self.limit.is_some() => ListFreshness::Exactly { revision, implied: true },
+            ("", "" | "NotOlderThan", Some(revision)) => ListFreshness::AtLeast(revision),
+            ("", "Exact", Some(revision @ 1..)) => ListFreshness::Exactly { revision, implied: false },
+            (_, "", None | Some(0)) => match ContinueToken::decode(token) {
+                Some(token) => ListFreshness::NextPage(token),
+                None if ContinueToken::is_servers(token) => ListFreshness::ServersNextPage,
+                None => return Err(Status::bad_request("invalid continue token")),
+            },
+            (_, "", Some(_)) => {
+                return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+            }
+            (_, rule, _) => {
+                return Err(Status::invalid(format!(
+                    "resourceVersionMatch {rule:?} is unknown, or does not go with this resourceVersion and continue"
+                )));
+            }
+        };
+        Ok(())
+    }
+
+    fn read_watch_start(&mut self, query: &Query<'_>, revision: Option<u64>) -> Result<(), Status> {
+        let rule = query.get("resourceVersionMatch").unwrap_or_default();
+        let send_state = query.flag("sendInitialEvents");
+        if rule != if send_state.is_some() { "NotOlderThan" } else { "" } {
+            return Err(Status::invalid("sendInitialEvents and resourceVersionMatch=NotOlderThan need each other"));
+        }
+        if query.get("continue").is_some_and(|token| !token.is_empty()) {
+            return Err(Status::invalid("continue is forbidden for watch"));
+        }
+        self.limit = None;
+        self.freshness = revision.map_or(ListFreshness::Consistent, ListFreshness::AtLeast);
+        self.start = match (send_state, revision) {
+            (Some(true), _) | (None, None | Some(0)) => WatchStart::WithState,
+            (Some(false), None | Some(0)) => WatchStart::FromNow,
+            (Some(false) | None, Some(revision)) => WatchStart::After(revision),
+        };
+        Ok(())
+    }
+}
+
+fn selector_text<'a>(query: &'a Query<'_>, key: &str) -> Result<&'a str, Status> {
+    match query.get(key).unwrap_or_default() {
+        text if text.len() <= MAX_SELECTOR_BYTES => Ok(text),
+        _ => Err(Status::bad_request(format!("{key} is longer than the proxy's limit of {MAX_SELECTOR_BYTES} bytes"))),
+    }
+}
+
+fn integer(query: &Query<'_>, key: &str) -> Result<Option<i64>, Status> {
+    let parse = |text: &str| text.parse().map_err(|_| Status::bad_request(format!("{key} {text:?} is not an integer")));
+    query.get(key).map(parse).transpose()
+}
+
+/// etcd's revisions fit an `i64`, which leaves room to add one. The server tells `00` from `0`, so that is refused.
+fn parse_revision(text: &str) -> Result<u64, Status> {
+    let revision = text.parse::<i64>().ok().filter(|revision| *revision >= 0 && revision.to_string() == text);
+    revision.map(i64::unsigned_abs).ok_or_else(|| Status::bad_request(format!("invalid resource version {text:?}")))
+}

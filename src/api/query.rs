@@ -1,0 +1,61 @@
+//! Query strings, read as the API server reads them.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+pub struct Query<'a> {
+    pairs: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// Whether a pair was dropped for a `;` or a bad escape, or holds bytes that are not UTF-8.
+    pub malformed: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn parse(query: &'a str) -> Self {
+        let mut parsed = Self { pairs: Vec::new(), malformed: false };
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            if pair.contains(';') || !escapes_are_valid(pair) {
+                parsed.malformed = true;
+                continue;
+            }
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let (key, value) = (decode(key), decode(value));
+            parsed.malformed |= [&key, &value].iter().any(|text| text.contains(char::REPLACEMENT_CHARACTER));
+            parsed.pairs.push((key, value));
+        }
+        parsed
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pairs.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    /// The first value wins.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.pairs().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    /// Only `0` and `false` are false; an empty value is true.
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.get(key).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+}
+
+pub(super) fn escapes_are_valid(text: &str) -> bool {
+    text.split('%')
+        .skip(1)
+        .all(|rest| rest.as_bytes().get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)))
+}
+
+fn decode(text: &str) -> Cow<'_, str> {
+    if text.contains('+') {
+        return percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned().into();
+    }
+    percent_decode_str(text).decode_utf8_lossy()
+}
+
+/// Makes `text` one path segment, or one key or value of a query.
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED)
+}

@@ -1,0 +1,210 @@
+//! From a request's credentials to an identity.
+//!
+//! A credential that cannot be checked is a 503, never a 401: clients give up on a 401.
+
+mod certificate;
+mod gate;
+pub mod jwt;
+mod session;
+mod token;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use aws_lc_rs::digest;
+use http::HeaderMap;
+use parking_lot::Mutex;
+pub use session::Session;
+pub use token::without_token;
+use tokio::time::Instant;
+
+use self::{
+    gate::{Attempts, Gate},
+    jwt::{Issuers, JwtError},
+    session::{Credential, Standing},
+};
+use crate::{
+    api::Status,
+    config::{Authentication, SharedConfig},
+    listener::Peer,
+    metrics::Metrics,
+    stream::Ending,
+    upstream::Upstream,
+};
+
+/// Long enough to blunt a client that retries a bad token, short enough for a token that the server learns of late.
+const REFUSAL_LIFE: Duration = Duration::from_secs(2);
+const MAX_SESSIONS: u64 = 100_000;
+
+type TokenHash = [u8; 32];
+
+pub struct Authenticator {
+    upstream: Upstream,
+    config: SharedConfig,
+    metrics: Arc<Metrics>,
+    issuers: ArcSwap<Issuers>,
+    /// Kept well past their freshness, since a token that was good once is never taken for a flood.
+    sessions: moka::future::Cache<TokenHash, Arc<Session>>,
+    /// Apart from `sessions`, so that junk cannot evict them.
+    refusals: moka::sync::Cache<TokenHash, Instant>,
+    gate: Gate,
+}
+
+#[derive(Default)]
+struct ConnectionState {
+    attempts: Attempts,
+    certified: Mutex<Option<Arc<Session>>>,
+}
+
+impl Authenticator {
+    pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        Ok(Self {
+            issuers: ArcSwap::from_pointee(Issuers::new(&config.load().authentication.jwt)?),
+            sessions: moka::future::Cache::builder()
+                .max_capacity(MAX_SESSIONS)
+                .time_to_idle(Duration::from_secs(7200))
+                .build(),
+            refusals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(REFUSAL_LIFE).build(),
+            gate: Gate::new(upstream.clone()),
+            upstream,
+            config,
+            metrics,
+        })
+    }
+
+    /// To be called before a new config is put in force. If it fails, nothing has changed.
+    pub fn prepare_for(&self, next: &Authentication) -> anyhow::Result<()> {
+        if next.jwt != self.config.load().authentication.jwt {
+            self.issuers.store(Arc::new(Issuers::new(&next.jwt)?));
+        }
+        Ok(())
+    }
+
+    fn interval(&self) -> Duration {
+        self.config.load().authentication.review_interval
+    }
+
+    /// As on the API server, a client certificate comes before a token.
+    pub async fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Result<Arc<Session>, Status> {
+        let connection = peer.state::<ConnectionState>();
+        if let Some(certificate) = &peer.certificate {
+            let mut certified = connection.certified.lock();
+            if !certified.as_ref().is_some_and(|session| session.is_fresh(self.interval())) {
+                *certified = certificate::session(certificate).map(Arc::new);
+            }
+            if let Some(session) = &*certified {
+                return Ok(session.clone());
+            }
+        }
+        let token = token::find(headers).ok_or_else(Status::unauthorized)?;
+        let hash = hash(&token);
+        let known = self.sessions.get(&hash).await;
+        match known {
+            Some(session) if session.has_expired() => Err(Status::unauthorized()),
+            Some(session) if session.is_fresh(self.interval()) => Ok(session),
+            _ if self.refusals.get(&hash).is_some_and(|at| at.elapsed() < REFUSAL_LIFE) => Err(Status::unauthorized()),
+            Some(session) => Box::pin(self.renew(&session)).await,
+            None => {
+                let first_check = async {
+                    if let Some(outcome) = self.verify_locally(&token).await {
+                        return outcome;
+                    }
+                    self.gate.admit(&token, peer.address, &connection.attempts, self.review(&token)).await
+                };
+                let session = Box::pin(self.sessions.try_get_with(hash, Box::pin(first_check))).await;
+                session.map_err(Arc::unwrap_or_clone)
+            }
+        }
+    }
+
+    async fn verify_locally(&self, token: &str) -> Option<Result<Arc<Session>, Status>> {
+        Some(match self.issuers.load_full().verify(token).await? {
+            Ok(verified) => {
+                Ok(Arc::new(Session::new(verified.identity, Credential::Token(token.into()), Some(verified.expires))))
+            }
+            Err(JwtError::Unavailable(cause)) => Err(Status::unavailable(cause)),
+            Err(JwtError::Invalid(cause)) => {
+                tracing::debug!(?cause, "a JWT was refused");
+                Err(Status::unauthorized())
+            }
+        })
+    }
+
+    async fn review(&self, token: &str) -> Result<Arc<Session>, Status> {
+        let audience = self.config.load().authentication.audience.clone();
+        let outcome = token::review(&self.upstream, token, &audience).await;
+        self.metrics.token_reviews.count(match &outcome {
+            Ok(Some(_)) => "valid",
+            Ok(None) => "invalid",
+            Err(_) => "error",
+        });
+        outcome?.map(Arc::new).ok_or_else(|| {
+            self.refusals.insert(hash(token), Instant::now());
+            Status::unauthorized()
+        })
+    }
+
+    /// Checks a session's credential again, once for all who ask. The session lives on if its identity is the same.
+    async fn renew(&self, session: &Arc<Session>) -> Result<Arc<Session>, Status> {
+        let asked = Instant::now();
+        let mut last = session.renewal.lock().await;
+        if session.is_fresh(self.interval()) {
+            return Ok(session.clone());
+        }
+        if let Some((_, outcome)) = last.as_ref().filter(|(finished, _)| *finished >= asked) {
+            return outcome.clone();
+        }
+        let outcome = match &session.credential {
+            Credential::Certificate(certificate) => {
+                certificate::session(certificate).map(Arc::new).ok_or_else(Status::unauthorized)
+            }
+            Credential::Token(token) => match self.verify_locally(token).await {
+                Some(outcome) => outcome,
+                None => self.review(token).await,
+            },
+        };
+        match &outcome {
+            Ok(renewed) if renewed.identity == session.identity && session.confirm() => return Ok(session.clone()),
+            Err(status) if status.code != http::StatusCode::UNAUTHORIZED => {}
+            _ => {
+                session.revoke();
+                if let Credential::Token(token) = &session.credential {
+                    match &outcome {
+                        Ok(renewed) => self.sessions.insert(hash(token), renewed.clone()).await,
+                        Err(_) => self.sessions.invalidate(&hash(token)).await,
+                    }
+                }
+            }
+        }
+        *last = Some((Instant::now(), outcome.clone()));
+        outcome
+    }
+
+    /// For the session of an open stream: starts a check if one is due. Returns whether the stream must hold its data.
+    pub fn keep_reviewed(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        interval: Duration,
+        now: Instant,
+    ) -> Result<bool, Ending> {
+        match session.standing(now) {
+            Standing::Expired => return Err(Ending::CredentialExpired),
+            Standing::Revoked => return Err(Ending::CredentialRevoked),
+            Standing::Good => {}
+        }
+        if session.recheck.start(now, interval) {
+            let (authenticator, session) = (self.clone(), session.clone());
+            tokio::spawn(async move {
+                let _ = authenticator.renew(&session).await;
+                session.recheck.finish();
+            });
+        }
+        Ok(session.recheck.is_overdue(now, interval))
+    }
+}
+
+fn hash(token: &str) -> TokenHash {
+    let mut hash = TokenHash::default();
+    hash.copy_from_slice(digest::digest(&digest::SHA256, token.as_bytes()).as_ref());
+    hash
+}

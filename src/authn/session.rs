@@ -1,0 +1,84 @@
+//! A credential that was accepted, shared by every request and stream that presents it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    api::{Identity, Status},
+    listener::ClientCertificate,
+    stream::Recheck,
+};
+
+/// Not `Debug`, so that it cannot end up in a log.
+pub(super) enum Credential {
+    Token(Box<str>),
+    Certificate(ClientCertificate),
+}
+
+type Renewal = (Instant, Result<Arc<Session>, Status>);
+
+pub struct Session {
+    pub identity: Arc<Identity>,
+    pub(super) credential: Credential,
+    pub(super) recheck: Recheck,
+    /// Held during a renewal. It keeps the last one that did not confirm this session, for those who waited.
+    pub(super) renewal: tokio::sync::Mutex<Option<Renewal>>,
+    expires: Option<Instant>,
+    revoked: AtomicBool,
+}
+
+pub(super) enum Standing {
+    Good,
+    Expired,
+    Revoked,
+}
+
+impl Session {
+    pub(super) fn new(identity: Identity, credential: Credential, expires: Option<SystemTime>) -> Self {
+        let remaining = expires.map(|expires| expires.duration_since(SystemTime::now()).unwrap_or_default());
+        Self {
+            identity: Arc::new(identity),
+            credential,
+            recheck: Recheck::new(),
+            renewal: tokio::sync::Mutex::default(),
+            expires: remaining.and_then(|remaining| Instant::now().checked_add(remaining)),
+            revoked: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn standing(&self, now: Instant) -> Standing {
+        if self.expires.is_some_and(|expires| now >= expires) {
+            Standing::Expired
+        } else if self.revoked.load(Relaxed) {
+            Standing::Revoked
+        } else {
+            Standing::Good
+        }
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        matches!(self.standing(Instant::now()), Standing::Expired)
+    }
+
+    pub(super) fn is_fresh(&self, interval: Duration) -> bool {
+        let now = Instant::now();
+        matches!(self.standing(now), Standing::Good) && !self.recheck.is_due(now, interval)
+    }
+
+    /// Returns false for a session that has been revoked, which stays so.
+    pub(super) fn confirm(&self) -> bool {
+        self.recheck.confirm();
+        !self.revoked.load(Relaxed)
+    }
+
+    pub(super) fn revoke(&self) {
+        self.revoked.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,109 @@
+//! Bearer tokens: finding one in a request, and asking the API server whose it is.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use http::{HeaderMap, HeaderValue, header};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Session, jwt, session::Credential};
+use crate::{
+    api::{Identity, Status},
+    upstream::Upstream,
+};
+
+/// Browsers cannot set headers on a WebSocket, so they send the token as a subprotocol.
+const PROTOCOL_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
+
+fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let lists = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter();
+    lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+pub(super) fn find(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    if let Some(authorization) = headers.get(header::AUTHORIZATION) {
+        let mut words = authorization.to_str().ok()?.trim().split(' ');
+        let is_bearer = words.next()?.eq_ignore_ascii_case("bearer");
+        return words.next().filter(|token| is_bearer && !token.is_empty()).map(Cow::Borrowed);
+    }
+    // The server wants exactly one token, and another protocol that it can echo.
+    let (tokens, others): (Vec<_>, Vec<_>) = protocols(headers).partition(|it| it.starts_with(PROTOCOL_PREFIX));
+    let ([token], [_, ..], true) = (&*tokens, &*others, headers.contains_key(header::UPGRADE)) else { return None };
+    let token = String::from_utf8(URL_SAFE_NO_PAD.decode(&token[PROTOCOL_PREFIX.len()..]).ok()?).ok()?;
+    (!token.is_empty()).then_some(token.into())
+}
+
+/// Removes the caller's token, wherever it was sent.
+pub fn without_token(headers: &mut HeaderMap) {
+    headers.remove(header::AUTHORIZATION);
+    if protocols(headers).any(|protocol| protocol.starts_with(PROTOCOL_PREFIX)) {
+        let others: Vec<_> = protocols(headers).filter(|protocol| !protocol.starts_with(PROTOCOL_PREFIX)).collect();
+        match HeaderValue::from_bytes(&others.join(&b", "[..])) {
+            Ok(others) if !others.is_empty() => headers.insert(header::SEC_WEBSOCKET_PROTOCOL, others),
+            _ => headers.remove(header::SEC_WEBSOCKET_PROTOCOL),
+        };
+    }
+}
+
+#[derive(Deserialize)]
+struct Review {
+    #[serde(default)]
+    status: Verdict,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Verdict {
+    authenticated: bool,
+    user: User,
+    audiences: Vec<String>,
+    error: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User {
+    username: String,
+    uid: Option<String>,
+    groups: Vec<String>,
+    extra: BTreeMap<String, Option<Vec<String>>>,
+}
+
+/// The server reports a failure of its own, of etcd or of a webhook as it reports a bad token. These tell them apart.
+const OUTAGE_SIGNS: [&str; 8] = [
+    "context deadline exceeded",
+    "context canceled",
+    "connection refused",
+    "connection reset",
+    "i/o timeout",
+    "etcdserver: ",
+    "an error on the server",
+    "the server is currently unable",
+];
+
+/// `None` if the token is not valid. A token that names `audience` is checked for that one, not the server's own.
+pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> Result<Option<Session>, Status> {
+    let claims = jwt::peek(token);
+    let for_proxy = claims.as_ref().is_some_and(|claims| claims.audiences.iter().any(|named| named == audience));
+    let review = json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenReview",
+        "spec": {"token": token, "audiences": for_proxy.then_some([audience])},
+    });
+    let Review { status } = upstream.review("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?;
+    if !status.authenticated && OUTAGE_SIGNS.iter().any(|sign| status.error.contains(sign)) {
+        return Err(Status::unavailable("the API server could not check the token"));
+    }
+    if !status.authenticated || (for_proxy && !status.audiences.iter().any(|named| named == audience)) {
+        return Ok(None);
+    }
+    let User { username, uid, groups, extra } = status.user;
+    let extra = extra.into_iter().filter_map(|(key, values)| Some((key, values?))).collect();
+    let identity = Identity::new(username, uid, groups, extra).inspect_err(
+        |error| tracing::warn!(%error, "a valid token is refused, as its identity cannot be impersonated"),
+    );
+    let expires = claims.and_then(|claims| claims.expires);
+    let session = identity.ok().map(|identity| Session::new(identity, Credential::Token(token.into()), expires));
+    Ok(session.filter(|session| !session.has_expired()))
+}

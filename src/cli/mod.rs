@@ -1,0 +1,77 @@
+//! The subcommands and their output.
+
+mod check;
+mod explain;
+mod kubeconfig;
+mod serve;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  tenantmux serve --kubeconfig proxy.kubeconfig --tls-cert tls.crt --tls-key tls.key
+  tenantmux kubeconfig --server https://proxy.example:8443 --ca ca.crt --namespace team-a --service-account ci
+  tenantmux explain pods --kubeconfig team-a.kubeconfig
+  tenantmux check --config config.yaml";
+
+/// A multi-tenant access proxy for Kubernetes: many tenants on one upstream watch, filtered by RBAC
+#[derive(Parser)]
+#[command(name = "tenantmux", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(Box<serve::Args>),
+    Kubeconfig(Box<kubeconfig::Args>),
+    Explain(explain::Args),
+    Check(check::Args),
+    /// Print a script that completes tenantmux's commands in a shell
+    #[command(after_help = "Example:\n  source <(tenantmux completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the `tenantmux` command with the process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(args) => Box::pin(serve::run(*args)).await,
+        Command::Kubeconfig(args) => Box::pin(kubeconfig::run(*args)).await,
+        Command::Explain(args) => Box::pin(explain::run(args)).await,
+        Command::Check(args) => check::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tenantmux", &mut script);
+            print(&script)
+        }
+    }
+}
+
+/// A reader such as `head` that has seen enough is no error.
+fn print(output: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(output.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}

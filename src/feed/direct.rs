@@ -1,0 +1,152 @@
+//! Reading a scope straight from the API server, for what a feed cannot answer or cannot prove in time.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use super::{
+    Feeds, Listing, Object, Page, ResourceType, Scope,
+    store::Objects,
+    wire::{self, PAGE_SIZE, TABLE_OR_JSON},
+};
+use crate::{
+    api::{ContinueToken, Identity, ReadOptions, Status, escape},
+    stream::{Budget, Charge},
+    upstream::{JSON, Lane, Upstream, within},
+};
+
+/// The server's own limit for a request.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct DirectRead<'a> {
+    pub kind: &'a ResourceType,
+    pub scope: &'a Scope,
+    /// Whom to ask as. `None` is the proxy, for a caller that the server would not let list what it may see.
+    pub identity: Option<&'a Identity>,
+    /// Its selectors, and parameters that the proxy does not know, are left to the server.
+    pub options: &'a ReadOptions,
+    pub page: Page<'a>,
+    pub as_table: bool,
+    pub budget: &'a Arc<Budget>,
+}
+
+impl Feeds {
+    /// Lists each part of the scope, the first consistently and the rest at its revision.
+    pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, Status> {
+        let mut reader = Reader {
+            upstream: &self.context.upstream,
+            cached: self.existing(read.kind).map(|feed| feed.objects()).unwrap_or_default(),
+            charge: Charge::new(read.budget.clone()),
+            listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
+            read,
+        };
+        within(READ_TIMEOUT, reader.read_all()).await?;
+        Ok(Listing { charge: Some(reader.charge), ..reader.listing })
+    }
+}
+
+struct Reader<'a> {
+    upstream: &'a Upstream,
+    read: DirectRead<'a>,
+    cached: Objects,
+    charge: Charge,
+    listing: Listing,
+}
+
+impl Reader<'_> {
+    /// One more than the page holds, to learn whether another follows. Without revisions there is no paging.
+    fn wanted(&self) -> usize {
+        self.read
+            .page
+            .limit
+            .filter(|_| self.read.kind.uncacheable.is_none())
+            .map_or(usize::MAX, |limit| limit.saturating_add(1))
+    }
+
+    async fn read_all(&mut self) -> Result<(), Status> {
+        let mut parts = self.read.scope.parts();
+        if self.read.identity.is_none() && parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty()) {
+            parts = vec![("", "")];
+        }
+        // Cluster-wide parts come first, as their objects lie anywhere. The rest are in key order.
+        let first_key = |(namespace, name): &(&str, &str)| format!("{namespace}/{name}");
+        parts.sort_by_cached_key(|part| (!part.0.is_empty(), first_key(part)));
+        let mut found_in_order = 0;
+        for (namespace, name) in parts {
+            if found_in_order >= self.wanted() {
+                break;
+            }
+            let found = self.read_part(namespace, name).await?;
+            found_in_order += if namespace.is_empty() { 0 } else { found };
+        }
+        let limit = self.wanted() - 1;
+        let objects = &mut self.listing.objects;
+        objects.sort_by(|left, right| left.key.cmp(&right.key));
+        objects.dedup_by(|left, right| left.key == right.key);
+        self.listing.has_more = objects.len() > limit;
+        objects.truncate(limit);
+        Ok(())
+    }
+
+    async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, Status> {
+        let DirectRead { kind, scope, identity, page, as_table, .. } = self.read;
+        let after = page.after.unwrap_or_default();
+        let prefix = if namespace.is_empty() { String::new() } else { format!("{namespace}/") };
+        let mut start = match after.strip_prefix(&prefix) {
+            None if after > prefix.as_str() => return Ok(0),
+            Some(key) if !key.is_empty() && name.is_empty() => {
+                format!("&continue={}", ContinueToken::for_server(self.listing.revision, key))
+            }
+            _ if self.listing.revision == 0 => String::new(),
+            _ => format!("&resourceVersionMatch=Exact&resourceVersion={}", self.listing.revision),
+        };
+        let (collection, accept) = (self.collection(namespace, name), if as_table { TABLE_OR_JSON } else { JSON });
+        let mut found = 0;
+        loop {
+            let target = format!("{collection}{start}");
+            let mut fetched = wire::fetch_page(self.upstream, identity, Lane::Call, kind, &target, accept).await?;
+            if kind.uncacheable.is_none() {
+                self.listing.revision = fetched.known_revision()?;
+            }
+            for object in fetched.objects.drain(..) {
+                if object.key() > after && scope.contains(object.namespace(), object.name()) {
+                    self.keep(object)?;
+                    found += 1;
+                }
+            }
+            self.listing.presentation = Arc::new(fetched.presentation);
+            if fetched.next.is_empty() || found >= self.wanted() {
+                return Ok(found);
+            }
+            start = format!("&continue={}", escape(&fetched.next));
+        }
+    }
+
+    fn collection(&self, namespace: &str, name: &str) -> String {
+        let DirectRead { kind, options, .. } = self.read;
+        let mut fields = options.fields.clone();
+        if !name.is_empty() && fields.required("metadata.name") != Some(name) {
+            fields.require("metadata.name", name);
+        }
+        let mut target = format!("{}?limit={}", kind.key.path(namespace), self.wanted().min(PAGE_SIZE + 1));
+        let fields = fields.to_string();
+        let include = if self.read.as_table { "Object" } else { "" };
+        let known = [("labelSelector", &*options.label_text), ("fieldSelector", &fields), ("includeObject", include)];
+        let known = known.into_iter().filter(|(_, value)| !value.is_empty());
+        for (key, value) in known.chain(options.unknown.iter().map(|(key, value)| (&**key, &**value))) {
+            let _ = write!(target, "&{}={}", escape(key), escape(value));
+        }
+        target
+    }
+
+    /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
+    fn keep(&mut self, object: Object) -> Result<(), Status> {
+        let cached = self.cached.get(object.key()).filter(|cached| !self.read.as_table && ***cached == object);
+        if cached.is_none() && !self.charge.add(object.size()) {
+            return Err(Status::too_many_requests(
+                "buffered_bytes",
+                "this list would exceed your tenant's limits.bufferedBytes; ask for pages with `limit`",
+            ));
+        }
+        self.listing.objects.push(cached.cloned().unwrap_or_else(|| Arc::new(object)));
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! Feeds: one upstream watch per resource type, shared by every tenant.
+//!
+//! Objects leave this module only under a `Scope`, and resource versions are always the API server's own.
+
+mod catalog;
+mod direct;
+mod encode;
+mod filter;
+mod object;
+mod probe;
+mod registry;
+mod runner;
+mod scope;
+mod shared;
+mod store;
+mod subscribers;
+mod wire;
+
+pub use catalog::ResourceType;
+pub use direct::DirectRead;
+pub use encode::{ListEncoder, WatchEncoder};
+pub use filter::Filter;
+pub use object::Object;
+pub use registry::{Feeds, NoFeed};
+pub use scope::{Issuer, Scope};
+pub use shared::{Feed, Observer};
+pub use store::{Listing, Page};
+pub use subscribers::{Finisher, Subscription, Watcher};
+#[cfg(any(test, fuzzing))]
+pub use wire::Lines;
+pub use wire::Presentation;

@@ -1,0 +1,283 @@
+//! All feeds: starting each on first need, and freeing those that nobody uses or that no longer fit.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{Feed, Issuer, Observer, ResourceType, catalog, probe, runner};
+use crate::{
+    api::{Status, TypeKey},
+    config::{CacheMode, SharedConfig},
+    metrics::Metrics,
+    rate::RateLimit,
+    upstream::{Lane, Upstream},
+};
+
+const DESCRIPTION_LIFE: Duration = Duration::from_secs(5);
+/// Well inside the 75 s of events that the server keeps, so that a feed can still start from an origin.
+const ORIGIN_LIFE: Duration = Duration::from_secs(30);
+const START_WAIT: Duration = Duration::from_secs(30);
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+/// Upstream lists per type that are made for single readers. Past this, readers share a barrier.
+const DIRECT_LISTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
+const DIRECT_LIST_BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
+const MAX_CHEAP_LISTS: u32 = 16;
+
+/// Why a type has no feed.
+#[derive(Clone, Debug)]
+pub enum NoFeed {
+    /// A lasting reason, worded to follow "because".
+    Uncached(&'static str),
+    TooLarge,
+    /// Its CRD changed or went. The next request starts afresh.
+    Redefined,
+    Unwanted,
+    Failed(Status),
+}
+
+impl NoFeed {
+    /// The reason if it is a lasting one, or else the error to retry after.
+    pub fn lasting(&self) -> Result<&'static str, Status> {
+        match self {
+            Self::Uncached(reason) => Ok(reason),
+            Self::TooLarge => Ok("it does not fit in cache.maxBytes"),
+            Self::Redefined | Self::Unwanted => Err(Status::unavailable("the proxy's watch of it is restarting")),
+            Self::Failed(status) => Err(status.clone()),
+        }
+    }
+
+    /// How long no new feed is tried.
+    fn pause(&self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Redefined | Self::Unwanted => 0,
+            Self::Failed(_) => 1,
+            Self::Uncached(_) => 30,
+            Self::TooLarge => 300,
+        })
+    }
+}
+
+/// What every feed needs.
+pub(super) struct Context {
+    pub upstream: Upstream,
+    pub config: SharedConfig,
+    pub metrics: Arc<Metrics>,
+    pub descriptions: moka::future::Cache<TypeKey, Arc<ResourceType>>,
+    feeds: Weak<Feeds>,
+}
+
+impl Context {
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        let running = self.feeds.upgrade().map(|feeds| feeds.running()).unwrap_or_default();
+        running.iter().map(|feed| feed.stats().bytes).sum::<usize>() + bytes <= self.config.load().cache.max_bytes
+    }
+}
+
+/// A revision at or below that of every list that was made lately without a feed, and when it was read.
+type Origin = (Option<u64>, Instant);
+
+struct Slot {
+    feed: Option<Arc<Feed>>,
+    paused: Option<(NoFeed, Instant)>,
+    origin: Arc<tokio::sync::Mutex<Option<Origin>>>,
+    direct_lists: RateLimit,
+    last_used: Instant,
+}
+
+pub struct Feeds {
+    pub(super) context: Arc<Context>,
+    slots: Mutex<BTreeMap<TypeKey, Slot>>,
+}
+
+impl Feeds {
+    pub fn start(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>) -> (Arc<Self>, Issuer) {
+        let descriptions = moka::future::Cache::builder().max_capacity(10_000).time_to_live(DESCRIPTION_LIFE).build();
+        let feeds = Arc::new_cyclic(|feeds| Self {
+            context: Arc::new(Context { upstream, config, metrics, descriptions, feeds: feeds.clone() }),
+            slots: Mutex::default(),
+        });
+        tokio::spawn(feeds.clone().tend());
+        (feeds, Issuer(()))
+    }
+
+    /// Starts a feed that never stops and shows `observer` every object.
+    pub fn observe(&self, _: &Issuer, kind: ResourceType, observer: Arc<dyn Observer>) -> Arc<Feed> {
+        let feed = Arc::new(Feed::new(Arc::new(kind), self.context.clone(), Some(observer)));
+        self.with_slot(&feed.kind.key, |slot| slot.feed = Some(feed.clone()));
+        tokio::spawn(runner::run(feed.clone(), None));
+        feed
+    }
+
+    /// Fails with 404 for a type that is not served.
+    pub async fn describe(&self, key: &TypeKey) -> Result<Arc<ResourceType>, Status> {
+        let feed = self.slots.lock().get(key).and_then(|slot| slot.feed.clone());
+        if let Some(feed) = feed.filter(|feed| feed.stopped.get().is_none()) {
+            return Ok(feed.kind.clone());
+        }
+        let look_up = async { catalog::describe(&self.context.upstream, key).await.map(Arc::new) };
+        Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Describes the most preferred version of a resource.
+    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, Status> {
+        for version in catalog::versions(&self.context.upstream, group).await? {
+            match self.describe(&TypeKey::new(group, &version, resource)).await {
+                Err(status) if status.code == StatusCode::NOT_FOUND => {}
+                outcome => return outcome,
+            }
+        }
+        Err(Status::not_found())
+    }
+
+    fn with_slot<T>(&self, key: &TypeKey, action: impl FnOnce(&mut Slot) -> T) -> T {
+        let mut slots = self.slots.lock();
+        let slot = match slots.get_mut(key) {
+            Some(slot) => slot,
+            None => slots.entry(key.clone()).or_insert(Slot {
+                feed: None,
+                paused: None,
+                origin: Arc::default(),
+                direct_lists: RateLimit::new(DIRECT_LISTS_PER_SECOND, DIRECT_LIST_BURST),
+                last_used: Instant::now(),
+            }),
+        };
+        slot.last_used = Instant::now();
+        slot.clear_stopped();
+        action(slot)
+    }
+
+    /// Why `kind` cannot have a feed at present.
+    pub fn obstacle(&self, kind: &ResourceType) -> Option<NoFeed> {
+        if let Some(reason) = kind.uncacheable {
+            return Some(NoFeed::Uncached(reason));
+        }
+        if self.mode(kind) == CacheMode::Forward {
+            return Some(NoFeed::Uncached("the proxy's config says `cache: forward` for it"));
+        }
+        self.with_slot(&kind.key, |slot| slot.paused.clone().map(|(reason, _)| reason))
+    }
+
+    fn mode(&self, kind: &ResourceType) -> CacheMode {
+        self.context.config.load().cache_mode(&kind.key.group, &kind.key.resource)
+    }
+
+    /// The feed of `kind`, if it is running already.
+    pub fn existing(&self, kind: &ResourceType) -> Option<Arc<Feed>> {
+        let feed = self.with_slot(&kind.key, |slot| slot.feed.clone())?;
+        (self.mode(kind) != CacheMode::Forward && *feed.kind == *kind && feed.stats().started).then_some(feed)
+    }
+
+    /// The feed of `kind`. If it has to be started, it gets the events after `from` where the server still has them.
+    pub async fn feed(&self, kind: &Arc<ResourceType>, from: Option<u64>) -> Result<Arc<Feed>, NoFeed> {
+        if let Some(feed) = self.existing(kind) {
+            return Ok(feed);
+        }
+        if let Some(obstacle) = self.obstacle(kind) {
+            return Err(obstacle);
+        }
+        let origin = self.with_slot(&kind.key, |slot| slot.origin.clone());
+        let origin = origin.lock().await.filter(|(_, taken)| taken.elapsed() < 2 * ORIGIN_LIFE);
+        let origin = origin.and_then(|(revision, _)| revision).into_iter().chain(from).min();
+        let lazy_feeds = self.running().iter().filter(|feed| feed.observer.is_none()).count();
+        let feed = self.with_slot(&kind.key, |slot| {
+            if slot.feed.is_none() && lazy_feeds < self.context.config.load().cache.max_types {
+                let feed = slot.feed.insert(Arc::new(Feed::new(kind.clone(), self.context.clone(), None)));
+                tokio::spawn(runner::run(feed.clone(), origin));
+            }
+            slot.feed.clone().ok_or(NoFeed::Uncached("the proxy holds cache.maxTypes types already"))
+        })?;
+        let late = |_| NoFeed::Failed(Status::unavailable(format!("the proxy is still loading {}", kind.key)));
+        timeout(START_WAIT, feed.until_started()).await.map_err(late)??;
+        if feed.kind == *kind { Ok(feed) } else { Err(NoFeed::Redefined) }
+    }
+
+    /// To be called before a list that no feed serves. Whichever watch then starts the feed, the feed reaches back
+    /// to that list, so the watch that follows the list does not get 410.
+    pub async fn expect_watch(&self, kind: &ResourceType) {
+        if self.obstacle(kind).is_some() {
+            return;
+        }
+        let (origin, feed) = self.with_slot(&kind.key, |slot| (slot.origin.clone(), slot.feed.clone()));
+        if let Some(feed) = feed {
+            let _ = timeout(START_WAIT, feed.until_started()).await;
+            return;
+        }
+        let mut origin = origin.lock().await;
+        if origin.is_none_or(|(_, taken)| taken.elapsed() > ORIGIN_LIFE) {
+            // A failure is remembered too, so that lists do not queue up behind one failing probe each.
+            *origin = Some((self.probe(kind).await.ok(), Instant::now()));
+        }
+    }
+
+    /// The current revision of the etcd that holds `kind`.
+    pub async fn probe(&self, kind: &ResourceType) -> Result<u64, Status> {
+        match self.existing(kind) {
+            Some(feed) => feed.probe().await,
+            None => probe::current_revision(&self.context.upstream, Lane::Call, kind).await,
+        }
+    }
+
+    /// Whether a reader may have this many upstream lists of its own.
+    pub fn can_afford(&self, kind: &ResourceType, lists: usize) -> bool {
+        let lists = u32::try_from(lists).ok().filter(|lists| *lists <= MAX_CHEAP_LISTS);
+        lists.is_some_and(|lists| self.with_slot(&kind.key, |slot| slot.direct_lists.take(lists)))
+    }
+
+    pub fn running(&self) -> Vec<Arc<Feed>> {
+        let slots = self.slots.lock();
+        slots.values().filter_map(|slot| slot.feed.clone()).filter(|feed| feed.stopped.get().is_none()).collect()
+    }
+
+    async fn tend(self: Arc<Self>) {
+        let mut last_bookmarks = Instant::now();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if last_bookmarks.elapsed() >= BOOKMARK_INTERVAL {
+                last_bookmarks = Instant::now();
+                self.running().iter().for_each(|feed| feed.send_bookmarks());
+            }
+            self.free_feeds();
+            self.slots.lock().retain(|_, slot| {
+                slot.clear_stopped();
+                slot.feed.is_some() || slot.paused.is_some() || slot.last_used.elapsed() < 2 * ORIGIN_LIFE
+            });
+        }
+    }
+
+    fn free_feeds(&self) {
+        let idle_timeout = self.context.config.load().cache.idle_timeout;
+        let lazy = || self.running().into_iter().filter(|feed| feed.observer.is_none());
+        for feed in lazy() {
+            let (stats, mode) = (feed.stats(), self.mode(&feed.kind));
+            let unused = stats.watchers == 0 && stats.unused_for > idle_timeout && mode == CacheMode::Lazy;
+            if unused || mode == CacheMode::Forward {
+                feed.stop(NoFeed::Unwanted);
+            }
+        }
+        if !self.context.has_room_for(0)
+            && let Some(largest) = lazy().max_by_key(|feed| feed.stats().bytes)
+        {
+            largest.stop(NoFeed::TooLarge);
+        }
+    }
+}
+
+impl Slot {
+    fn clear_stopped(&mut self) {
+        if let Some(feed) = self.feed.take_if(|feed| feed.stopped.get().is_some())
+            && let Some(reason) = feed.stopped.get()
+        {
+            tracing::info!(resource = %feed.kind.key, ?reason, "a feed has stopped");
+            self.paused = Some((reason.clone(), Instant::now() + reason.pause()));
+            self.origin = Arc::default();
+        }
+        self.paused.take_if(|(_, until)| Instant::now() >= *until);
+    }
+}

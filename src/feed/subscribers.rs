@@ -1,0 +1,193 @@
+//! The watchers of one feed, indexed by namespace so that an event costs only its recipients.
+//!
+//! The feed never waits for a watcher: one that falls too far behind is ended.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Feed, Filter, Object, Scope,
+    store::{Change, Event},
+};
+use crate::stream::{Charge, Control, Ending};
+
+/// When a tenant is over its budget, its watchers with less than this are keeping up and stay.
+const HARMLESS_BACKLOG: usize = 64 * 1024;
+
+pub(super) enum Item {
+    Event(Arc<Event>, Change),
+    /// From the history, which bounds it, so it is not charged as backlog.
+    Replayed(Arc<Event>, Change),
+    Bookmark(u64),
+}
+
+/// Who wants events, and which.
+pub struct Watcher {
+    pub scope: Scope,
+    pub filter: Filter,
+    /// Only later events are wanted. It may be ahead of the feed.
+    pub after: u64,
+    pub bookmarks: bool,
+    pub control: Arc<Control>,
+}
+
+pub(super) struct Subscriber {
+    pub watcher: Watcher,
+    mailbox: Mutex<Mailbox>,
+}
+
+struct Mailbox {
+    queue: VecDeque<Item>,
+    backlog: Charge,
+    /// The revision of the last item that was queued.
+    cursor: u64,
+}
+
+impl Subscriber {
+    pub fn new(watcher: Watcher, replay: VecDeque<Item>, backlog: Charge) -> Self {
+        let cursor = match replay.back() {
+            Some(Item::Replayed(event, _)) => event.object.revision,
+            _ => watcher.after,
+        };
+        Self { watcher, mailbox: Mutex::new(Mailbox { queue: replay, backlog, cursor }) }
+    }
+
+    /// Returns whether the event was queued.
+    fn offer(&self, event: &Arc<Event>, max_backlog: usize) -> bool {
+        let Watcher { scope, filter, after, control, .. } = &self.watcher;
+        if event.object.revision <= *after || control.ending().is_some() {
+            return false;
+        }
+        let Some(seen) = event.seen_through(scope, filter) else { return false };
+        let mut mailbox = self.mailbox.lock();
+        let backlog = mailbox.backlog.bytes();
+        let within_budget = mailbox.backlog.add(event.object.size());
+        if backlog > max_backlog || (!within_budget && backlog > HARMLESS_BACKLOG) {
+            // Stopped before the queue is dropped, so that nothing can be sent past the gap.
+            control.end(Ending::SlowReader);
+            mailbox.queue = VecDeque::new();
+            let held = mailbox.backlog.bytes();
+            mailbox.backlog.release(held);
+            return false;
+        }
+        mailbox.cursor = event.object.revision;
+        mailbox.queue.push_back(Item::Event(event.clone(), seen));
+        drop(mailbox);
+        control.wake();
+        true
+    }
+
+    /// Moves the watcher past the events that it did not get. The feed must be locked, and complete up to `position`.
+    pub fn bookmark(&self, position: u64) {
+        let mut mailbox = self.mailbox.lock();
+        if self.watcher.bookmarks && position > mailbox.cursor && self.watcher.control.ending().is_none() {
+            mailbox.cursor = position;
+            mailbox.queue.push_back(Item::Bookmark(position));
+            self.watcher.control.wake();
+        }
+    }
+
+    pub fn sees(&self, object: &Object) -> bool {
+        self.watcher.scope.contains(object.namespace(), object.name()) && self.watcher.filter.matches(object)
+    }
+}
+
+type Group = BTreeMap<u64, Arc<Subscriber>>;
+
+#[derive(Default)]
+pub(super) struct Subscribers {
+    all: Group,
+    everywhere: Group,
+    by_namespace: HashMap<String, Group>,
+    last_id: u64,
+}
+
+impl Subscribers {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Subscriber>> {
+        self.all.values()
+    }
+
+    pub fn insert(&mut self, subscriber: &Arc<Subscriber>) -> u64 {
+        self.last_id += 1;
+        let scope = &subscriber.watcher.scope;
+        if scope.everywhere().is_empty() {
+            for (namespace, _) in scope.namespaces() {
+                self.by_namespace.entry(namespace.clone()).or_default().insert(self.last_id, subscriber.clone());
+            }
+        } else {
+            self.everywhere.insert(self.last_id, subscriber.clone());
+        }
+        self.all.insert(self.last_id, subscriber.clone());
+        self.last_id
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        let Some(subscriber) = self.all.remove(&id) else { return };
+        self.everywhere.remove(&id);
+        for (namespace, _) in subscriber.watcher.scope.namespaces() {
+            if self.by_namespace.get_mut(namespace).is_some_and(|group| group.remove(&id).is_some() && group.is_empty())
+            {
+                self.by_namespace.remove(namespace);
+            }
+        }
+    }
+
+    /// Those whose scope reaches into the object's namespace.
+    pub fn near(&self, object: &Object) -> impl Iterator<Item = &Arc<Subscriber>> {
+        self.by_namespace.get(object.namespace()).into_iter().chain([&self.everywhere]).flat_map(Group::values)
+    }
+
+    /// Returns the number of recipients.
+    pub fn deliver(&self, event: &Arc<Event>, max_backlog: usize) -> u64 {
+        self.near(&event.object).map(|subscriber| u64::from(subscriber.offer(event, max_backlog))).sum()
+    }
+}
+
+/// A watcher's place on a feed, given up on drop.
+pub struct Subscription {
+    pub(super) feed: Arc<Feed>,
+    pub(super) id: u64,
+    pub(super) subscriber: Arc<Subscriber>,
+}
+
+impl Subscription {
+    /// The next item, and whether more are waiting.
+    pub(super) fn take(&self) -> Option<(Item, bool)> {
+        let mut mailbox = self.subscriber.mailbox.lock();
+        let item = mailbox.queue.pop_front()?;
+        if let Item::Event(event, _) = &item {
+            mailbox.backlog.release(event.object.size());
+        }
+        if mailbox.queue.is_empty() && mailbox.queue.capacity() > 16 {
+            mailbox.queue = VecDeque::new();
+        }
+        Some((item, !mailbox.queue.is_empty()))
+    }
+
+    pub fn finisher(&self) -> Finisher {
+        Finisher(self.feed.clone(), self.subscriber.clone())
+    }
+}
+
+/// Ends a watch in order, with a last bookmark to resume from.
+pub struct Finisher(Arc<Feed>, Arc<Subscriber>);
+
+impl Finisher {
+    pub fn finish(&self, ending: Ending) {
+        self.0.finish(&self.1, ending);
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.feed.unsubscribe(self.id);
+    }
+}

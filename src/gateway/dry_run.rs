@@ -1,0 +1,223 @@
+//! Lets a Role and its RoleBinding pass a dry run together, as their real writes would.
+//!
+//! Flux dry-runs a whole set before it applies any of it. The binding then gets 404, since the Role is not there,
+//! unless the caller may `bind`, which would turn escalation prevention off. That 404 comes before validation and
+//! admission, so it cannot simply become a 201. Instead the caller proves again that it holds the Role's rules, and
+//! the binding is dry-run with a harmless role in its place. On any doubt the 404 stands.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use serde_json::{Value, json};
+use tokio::{sync::Notify, time::timeout};
+
+use super::{Call, Gateway, exchange::Exchange, tenants::Usage};
+use crate::{
+    api::{Attributes, Body, Identity, RequestInfo, Status, escape, full_body, read_body, rebuilt_response},
+    upstream::{JSON, Lane, own_request, read_reply, within},
+};
+
+/// The server's own limit for a request's body.
+const MAX_BODY_BYTES: usize = 3 << 20;
+const MEMORY: Duration = Duration::from_secs(60);
+const MEMORY_BYTES: u64 = 32 << 20;
+/// Flux runs several dry runs at once, so the binding's can overtake the Role's.
+const ROLE_WAIT: Duration = Duration::from_millis(500);
+const RESCUE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Every authenticated user holds its rules, and so may bind it.
+const STAND_IN: &str = "system:basic-user";
+const WARNING: &str =
+    "299 - \"tenantmux: the Role does not exist yet, so admission saw this dry run with a stand-in roleRef\"";
+
+pub(super) fn applies(call: &Call<'_>, info: &RequestInfo) -> bool {
+    let Attributes { verb, kind, namespace, .. } = &info.attributes;
+    kind.group == "rbac.authorization.k8s.io"
+        && matches!(&*kind.resource, "roles" | "rolebindings")
+        && matches!(*verb, "create" | "patch")
+        && !namespace.is_empty()
+        && info.plain_path
+        && !call.query.malformed
+        && call.query.get("dryRun") == Some("All")
+}
+
+/// A dry run that can be sent again.
+#[derive(Clone)]
+struct Replay {
+    method: Method,
+    target: String,
+    content_type: HeaderValue,
+    body: Bytes,
+}
+
+impl Replay {
+    /// The query is built from scratch, so that no spelling of the caller's can make this a real write.
+    fn of(call: &Call<'_>, request: &Attributes, body: Bytes) -> Self {
+        let mut target = request.kind.path(&request.namespace);
+        if !request.name.is_empty() {
+            let _ = write!(target, "/{}", escape(&request.name));
+        }
+        target.push_str("?dryRun=All");
+        for key in ["fieldManager", "force", "fieldValidation"] {
+            if let Some(value) = call.query.get(key) {
+                let _ = write!(target, "&{key}={}", escape(value));
+            }
+        }
+        let content_type = call.parts.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+        let content_type = content_type.and_then(|value| HeaderValue::from_bytes(value).ok());
+        Self {
+            method: call.parts.method.clone(),
+            target,
+            content_type: content_type.unwrap_or(HeaderValue::from_static(JSON)),
+            body,
+        }
+    }
+}
+
+type RoleKey = (Arc<Identity>, String, String);
+
+/// The last dry run of each Role by each identity: `None` if it failed.
+pub(super) struct DryRuns {
+    roles: moka::sync::Cache<RoleKey, Option<Arc<Replay>>>,
+    recorded: Notify,
+}
+
+impl DryRuns {
+    pub fn new() -> Self {
+        let weigh = |_: &RoleKey, role: &Option<Arc<Replay>>| {
+            u32::try_from(1024 + role.as_ref().map_or(0, |role| role.body.len())).unwrap_or(u32::MAX)
+        };
+        let roles = moka::sync::Cache::builder().weigher(weigh).max_capacity(MEMORY_BYTES).time_to_live(MEMORY).build();
+        Self { roles, recorded: Notify::new() }
+    }
+
+    async fn wait_for(&self, key: &RoleKey) -> Option<Arc<Replay>> {
+        let recorded = async {
+            loop {
+                let next = self.recorded.notified();
+                if let Some(role) = self.roles.get(key).flatten() {
+                    return role;
+                }
+                next.await;
+            }
+        };
+        timeout(ROLE_WAIT, recorded).await.ok()
+    }
+}
+
+fn parse_manifest(body: &[u8]) -> Option<Value> {
+    serde_json::from_slice(body).ok().or_else(|| serde_saphyr::from_slice(body).ok()).filter(Value::is_object)
+}
+
+impl Gateway {
+    pub(super) async fn dry_run(
+        &self,
+        call: &Call<'_>,
+        info: &RequestInfo,
+        body: Body,
+        exchange: &mut Exchange,
+    ) -> Result<Response<Body>, Status> {
+        let request = &info.attributes;
+        exchange.slot = Some(call.tenant.open(Usage::Call)?);
+        let unreadable = |error| Status::too_large(format!("cannot read the body: {error}"));
+        let body = within(RESCUE_TIMEOUT, async { read_body(body, MAX_BODY_BYTES).await.map_err(unreadable) }).await?;
+        // Copied, as it may be kept for longer than the connection's buffer should be.
+        let replay = Replay::of(call, request, Bytes::copy_from_slice(&body));
+        let response = self.forward(call, call.forwarded(full_body(body))?, exchange).await?;
+        let Some(manifest) = parse_manifest(&replay.body) else { return Ok(response) };
+        let name = if request.name.is_empty() {
+            manifest["metadata"]["name"].as_str().unwrap_or_default()
+        } else {
+            &request.name
+        };
+
+        if request.kind.resource == "roles" {
+            let key = (call.identity.clone(), request.namespace.clone(), name.to_owned());
+            self.dry_runs.roles.insert(key, response.status().is_success().then(|| Arc::new(replay)));
+            self.dry_runs.recorded.notify_waiters();
+            return Ok(response);
+        }
+        if response.status() != StatusCode::NOT_FOUND {
+            return Ok(response);
+        }
+        let (headers, refusal) = read_reply(response).await?;
+        let status = Status::from_upstream(StatusCode::NOT_FOUND, &refusal);
+        let is_missing_role = manifest["roleRef"]["kind"] == "Role"
+            && status.detail("name") == Some(&manifest["roleRef"]["name"])
+            && status.detail("kind").is_some_and(|kind| kind == "rolebindings" || kind == "roles");
+        if is_missing_role
+            && let Ok(Some(rescued)) =
+                timeout(RESCUE_TIMEOUT, self.rescue(call, request, name, &manifest, replay)).await
+        {
+            return Ok(rescued);
+        }
+        Ok(rebuilt_response(StatusCode::NOT_FOUND, headers, refusal))
+    }
+
+    async fn rescue(
+        &self,
+        call: &Call<'_>,
+        request: &Attributes,
+        name: &str,
+        binding: &Value,
+        mut replay: Replay,
+    ) -> Option<Response<Body>> {
+        let role_name = binding["roleRef"]["name"].as_str()?;
+        let role =
+            self.dry_runs.wait_for(&(call.identity.clone(), request.namespace.clone(), role_name.to_owned())).await?;
+        // 201 only: the server skips its escalation check for some updates.
+        let holds_rules = self.replay(call, &role).await?.0 == StatusCode::CREATED;
+        if !holds_rules || name.is_empty() || self.may_escalate(call, &request.namespace, role_name).await? {
+            return None;
+        }
+        // On an existing binding the stand-in gives a false 422, which Flux can answer by deleting it.
+        let existing = format!("{}/{}", request.kind.path(&request.namespace), escape(name));
+        if self.upstream.open(Some(&call.identity), Lane::Call, &existing, JSON).await.err()?.code
+            != StatusCode::NOT_FOUND
+        {
+            return None;
+        }
+
+        let mut stand_in = binding.clone();
+        (stand_in["roleRef"]["kind"], stand_in["roleRef"]["name"]) = ("ClusterRole".into(), STAND_IN.into());
+        replay.body = stand_in.to_string().into();
+        let (code, mut headers, reply) = self.replay(call, &replay).await?;
+        if code != StatusCode::CREATED {
+            let text = String::from_utf8_lossy(&reply);
+            let about_stand_in = ["roleRef", STAND_IN, "attempting to grant"].iter().any(|sign| text.contains(sign));
+            return (matches!(code.as_u16(), 400 | 403 | 422) && !about_stand_in)
+                .then(|| rebuilt_response(code, headers, reply));
+        }
+        let mut created: Value = serde_json::from_slice(&reply).ok()?;
+        let role_ref = created.get_mut("roleRef").filter(|role_ref| role_ref["name"] == STAND_IN)?;
+        (role_ref["kind"], role_ref["name"]) = ("Role".into(), role_name.into());
+        headers.append(header::WARNING, HeaderValue::from_static(WARNING));
+        Some(rebuilt_response(code, headers, format!("{created}\n").into()))
+    }
+
+    /// For such a caller the Role's dry run proves nothing.
+    async fn may_escalate(&self, call: &Call<'_>, namespace: &str, name: &str) -> Option<bool> {
+        let question = json!({
+            "verb": "escalate", "group": "rbac.authorization.k8s.io", "version": "v1", "resource": "roles",
+            "namespace": namespace, "name": name,
+        });
+        let review = Replay {
+            method: Method::POST,
+            target: "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews".to_owned(),
+            content_type: HeaderValue::from_static(JSON),
+            body: json!({"spec": {"resourceAttributes": question}}).to_string().into(),
+        };
+        let (_, _, reply) = self.replay(call, &review).await?;
+        serde_json::from_slice::<Value>(&reply).ok()?["status"]["allowed"].as_bool()
+    }
+
+    async fn replay(&self, call: &Call<'_>, replay: &Replay) -> Option<(StatusCode, HeaderMap, Bytes)> {
+        let mut request =
+            own_request(replay.method.clone(), &replay.target, JSON, full_body(replay.body.clone())).ok()?;
+        request.headers_mut().insert(header::CONTENT_TYPE, replay.content_type.clone());
+        let response = self.upstream.send_as(&call.identity, Lane::Call, request).await.ok()?;
+        let code = response.status();
+        let (headers, reply) = read_reply(response).await.ok()?;
+        Some((code, headers, reply))
+    }
+}

@@ -1,0 +1,151 @@
+//! Tenants, the unit of limits: a configured entry, else a ServiceAccount's namespace, else the user.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    api::{Identity, Status},
+    config::{Config, Limits},
+    rate::RateLimit,
+    stream::Budget,
+};
+
+const IDLE_LIFE: Duration = Duration::from_secs(600);
+
+pub struct Tenant {
+    /// The entry's name, `namespace:NAME` or `user:NAME`. An entry's name has no colon, so they never collide.
+    pub name: Arc<str>,
+    pub budget: Arc<Budget>,
+    requests: AtomicU64,
+    open: [AtomicUsize; 3],
+    allowance: Mutex<Allowance>,
+}
+
+struct Allowance {
+    limits: Limits,
+    rate: RateLimit,
+    last_request: Instant,
+}
+
+impl Allowance {
+    fn new(limits: Limits) -> Self {
+        Self { limits, rate: RateLimit::new(limits.requests_per_second, limits.burst), last_request: Instant::now() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Usage {
+    /// A watch, a log or a tunnel.
+    Stream,
+    List,
+    Call,
+}
+
+/// One open request, counted against its tenant until it is dropped.
+pub(super) struct Slot(Arc<Tenant>, Usage);
+
+impl Slot {
+    pub fn usage(&self) -> Usage {
+        self.1
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.open[self.1 as usize].fetch_sub(1, Relaxed);
+    }
+}
+
+impl Tenant {
+    pub fn is_configured(&self) -> bool {
+        !self.name.contains(':')
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
+    }
+
+    pub fn streams(&self) -> usize {
+        self.open[Usage::Stream as usize].load(Relaxed)
+    }
+
+    pub(super) fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
+        let limits = self.allowance.lock().limits;
+        let (limit, cause, what) = match usage {
+            Usage::Stream => (limits.watches, "watches", "watches and other streams (limits.watches)"),
+            Usage::List => (limits.concurrent_lists, "lists", "lists (limits.concurrentLists)"),
+            Usage::Call => (limits.concurrent_lists, "lists", "other requests (limits.concurrentLists)"),
+        };
+        match self.open[usage as usize].fetch_update(Relaxed, Relaxed, |open| (open < limit).then_some(open + 1)) {
+            Ok(_) => Ok(Slot(self.clone(), usage)),
+            Err(_) => {
+                Err(Status::too_many_requests(cause, format!("tenant {:?} already has {limit} open {what}", self.name)))
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Tenants(DashMap<Arc<str>, Arc<Tenant>>);
+
+impl Tenants {
+    /// Counts one request against the identity's tenant.
+    pub(super) fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
+        let entry = config.tenant_of(identity.user(), identity.groups());
+        let limits = config.limits(entry);
+        let name = match (entry, identity.service_account_namespace()) {
+            (Some(entry), _) => entry.name.clone(),
+            (None, Some(namespace)) => format!("namespace:{namespace}"),
+            (None, None) => format!("user:{}", identity.user()),
+        };
+        let known = self.0.get(name.as_str()).map(|tenant| tenant.clone());
+        let tenant = known.unwrap_or_else(|| self.add(name.into(), limits));
+        tenant.budget.set_limit(limits.buffered_bytes);
+        tenant.requests.fetch_add(1, Relaxed);
+        let mut allowance = tenant.allowance.lock();
+        if allowance.limits != limits {
+            *allowance = Allowance::new(limits);
+        }
+        allowance.last_request = Instant::now();
+        if !allowance.rate.take(1) {
+            let (name, rate) = (&tenant.name, limits.requests_per_second);
+            let message = format!("tenant {name:?} is over its {rate} requests a second (limits.requestsPerSecond)");
+            return Err(Status::too_many_requests("rate", message));
+        }
+        drop(allowance);
+        Ok(tenant)
+    }
+
+    fn add(&self, name: Arc<str>, limits: Limits) -> Arc<Tenant> {
+        let tenant = self.0.entry(name.clone()).or_insert_with(|| {
+            let allowance = Mutex::new(Allowance::new(limits));
+            Arc::new(Tenant {
+                name,
+                budget: Arc::default(),
+                requests: AtomicU64::new(0),
+                open: Default::default(),
+                allowance,
+            })
+        });
+        tenant.clone()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Tenant>> {
+        self.0.iter().map(|tenant| tenant.clone()).collect()
+    }
+
+    pub(super) fn forget_idle(&self) {
+        self.0.retain(|_, tenant| {
+            Arc::strong_count(tenant) > 1 || tenant.allowance.lock().last_request.elapsed() < IDLE_LIFE
+        });
+    }
+}

@@ -1,0 +1,164 @@
+//! Every metric that the proxy exports. Label values come from fixed sets, the config or the cached types.
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+type Named<const N: usize> = [(&'static str, String); N];
+type RouteAndCode = (Fixed<1>, [(&'static str, u16); 1]);
+type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub connections: Gauge,
+    pub upstream_watches: Gauge,
+    pub watches: Gauge,
+    pub forwarded_streams: Gauge,
+    pub tenant_watches: Family<Named<1>, Gauge>,
+    pub feed_objects: Family<Named<2>, Gauge>,
+    pub feed_bytes: Family<Named<2>, Gauge>,
+    pub feed_watchers: Family<Named<2>, Gauge>,
+    pub feed_lag: Family<Named<2>, FloatGauge>,
+    pub rbac_staleness: FloatGauge,
+    pub rbac_holding: Gauge,
+    pub authorization_disagreement: Gauge,
+    pub config_valid: Gauge,
+    pub certificate_expiry: Gauge,
+    pub feed_events: Counter,
+    pub feed_lists: Counter,
+    pub deliveries: Counter,
+    pub access_reviews: Counter,
+    pub authorization_disagreements: Counter,
+    pub audit_dropped: Counter,
+    pub barriers: Tally,
+    pub watch_ends: Tally,
+    pub refusals: Tally,
+    pub token_reviews: Tally,
+    reloads: Family<Fixed<2>, Counter>,
+    requests: Family<RouteAndCode, Counter>,
+    request_duration: Family<Fixed<1>, Histogram>,
+}
+
+/// A counter with one label.
+pub struct Tally {
+    label: &'static str,
+    counters: Family<Fixed<1>, Counter>,
+}
+
+impl Tally {
+    pub fn count(&self, value: &'static str) {
+        self.counters.get_or_create(&[(self.label, value)]).inc();
+    }
+}
+
+/// Holds a gauge one higher until it is dropped.
+pub struct Raised(Gauge);
+
+impl Raised {
+    pub fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Raised {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+struct Builder(Registry);
+
+impl Builder {
+    fn add<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        self.add_made(name, help, M::default())
+    }
+
+    fn add_made<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0.register(name, help, metric.clone());
+        metric
+    }
+
+    /// The `known` values start at zero, so that a rate sees their first increase.
+    fn tally(&mut self, name: &str, help: &str, label: &'static str, known: &[&'static str]) -> Tally {
+        let counters: Family<Fixed<1>, Counter> = self.add(name, help);
+        for value in known {
+            drop(counters.get_or_create(&[(label, value)]));
+        }
+        Tally { label, counters }
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut all = Builder(Registry::with_prefix("tenantmux"));
+        let build: Family<Fixed<1>, Gauge> = all.add("build_info", "The running version");
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        let durations: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        let metrics = Self {
+            connections: all.add("connections", "Open client connections"),
+            upstream_watches: all.add("upstream_watches", "Watches that feeds hold on the API server"),
+            watches: all.add("watches", "Open watches that the proxy serves itself"),
+            forwarded_streams: all.add("forwarded_streams", "Open forwarded watches, logs and tunnels"),
+            tenant_watches: all.add("tenant_watches", "Open streams by configured tenant; the rest are `other`"),
+            feed_objects: all.add("feed_objects", "Objects in a feed"),
+            feed_bytes: all.add("feed_bytes", "Bytes of the objects in a feed"),
+            feed_watchers: all.add("feed_watchers", "Watches on a feed"),
+            feed_lag: all.add("feed_lag_seconds", "How long a feed's watch has been down"),
+            rbac_staleness: all.add("rbac_staleness_seconds", "Time since RBAC was last known to be current"),
+            rbac_holding: all.add("rbac_holding", "1 while open streams hold their events because RBAC is in doubt"),
+            authorization_disagreement: all.add("authorization_disagreement", "1 while the canary disagrees"),
+            config_valid: all.add("config_valid", "0 while the config file is refused and the old one stays"),
+            certificate_expiry: all.add("certificate_expiry_timestamp_seconds", "When the serving certificate expires"),
+            feed_events: all.add("feed_events", "Events received from the API server"),
+            feed_lists: all.add("feed_lists", "Full lists that feeds made"),
+            deliveries: all.add("deliveries", "Events queued for watchers"),
+            access_reviews: all.add("access_reviews", "SubjectAccessReviews sent"),
+            authorization_disagreements: all.add("authorization_disagreements", "Served reads that the server denies"),
+            audit_dropped: all.add("audit_dropped", "Audit events lost because the log was too slow or failed"),
+            barriers: all.tally("barriers", "Proofs that a feed is current", "result", &["proven", "failed"]),
+            watch_ends: all.tally("watch_ends", "Ended watches", "reason", &["timeout", "slow_reader", "relisted"]),
+            refusals: all.tally("refusals", "Errors that the proxy answered", "reason", &["rate", "unavailable"]),
+            token_reviews: all.tally("token_reviews", "TokenReviews sent", "result", &["valid", "invalid", "error"]),
+            reloads: all.add("reloads", "Reloads of the config, the serving TLS files and the upstream credentials"),
+            requests: all.add("requests", "Requests by how they were answered"),
+            request_duration: all.add_made(
+                "request_duration_seconds",
+                "Time until a response's headers",
+                Family::new_with_constructor(durations),
+            ),
+            registry: all.0,
+        };
+        metrics.config_valid.set(1);
+        for what in ["config", "tls", "upstream"] {
+            drop(metrics.reloads.get_or_create(&[("what", what), ("result", "failed")]));
+        }
+        metrics
+    }
+
+    pub fn count_reload(&self, what: &'static str, succeeded: bool) {
+        self.reloads.get_or_create(&[("what", what), ("result", if succeeded { "ok" } else { "failed" })]).inc();
+    }
+
+    pub fn count_request(&self, route: &'static str, code: http::StatusCode, took: std::time::Duration) {
+        // A pod behind a `proxy` subresource picks its own code, so unknown ones are rounded down.
+        let code = if code.canonical_reason().is_some() { code.as_u16() } else { code.as_u16() / 100 * 100 };
+        self.requests.get_or_create(&([("route", route)], [("code", code)])).inc();
+        self.request_duration.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    }
+
+    pub fn encode(&self) -> String {
+        let mut page = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut page, &self.registry);
+        page
+    }
+}
