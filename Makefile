@@ -25,6 +25,11 @@ lint: ## Check formatting, clippy and go vet
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	$(call in_clients,! gofmt -l . | grep . && go vet ./...)
 
+# One scenario holds 2,000 connections, more than the usual soft limit on open files.
+bench: control-plane ## Compare the proxy with the API server; BENCH="fan-out --runs 1" narrows it
+	cargo build --locked --release --package tenantmux --package loadtests
+	ulimit -n 16384; "$(TARGET)/release/loadtests" --proxy-bin "$(TARGET)/release/tenantmux" --out "$(TARGET)/bench" $(BENCH)
+
 chaos: control-plane binaries ## Run real informers through kills, restarts and stalls
 	cd tests/clients && CHAOS_DURATION=$(CHAOS_DURATION) go test -count=1 -timeout=0 -v -run TestChaos .
 

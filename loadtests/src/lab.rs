@@ -1,0 +1,113 @@
+//! What a scenario works with: its cluster, its sizes, its runs and the figures that it has recorded.
+
+use std::cell::RefCell;
+
+use anyhow::{Context, Result};
+use testbed::Client;
+
+use crate::objects::resource_version;
+use crate::options::{Options, Route, Scale};
+use crate::progress::say;
+use crate::report::{Figure, Outcome, Row};
+use crate::side::Side;
+use crate::site::Site;
+
+pub struct Lab<'a> {
+    pub site: &'a Site,
+    pub options: &'a Options,
+    /// Set-up and writes go straight to the API server, on both sides.
+    pub admin: Client,
+    /// Starts the name, and is the label, of everything cluster-scoped that this scenario creates.
+    pub id: String,
+    setting: RefCell<String>,
+    rows: RefCell<Vec<Row>>,
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(site: &'a Site, options: &'a Options) -> Self {
+        let id = format!("loadtest-{:06x}", fastrand::u32(..1 << 24));
+        Self { site, options, admin: site.admin(), id, setting: RefCell::default(), rows: RefCell::default() }
+    }
+
+    pub fn size<T>(&self, full: T, tiny: T) -> T {
+        if self.is_full() { full } else { tiny }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.options.scale == Scale::Full
+    }
+
+    /// Says in the report what load the figures are for.
+    pub fn describe(&self, setting: String) {
+        self.setting.replace(setting);
+    }
+
+    /// Calls `measure` for each run on each side. The sides take turns, so that drift favours neither.
+    pub async fn compare(&self, measure: impl AsyncFn(&Side) -> Result<()>) -> Result<()> {
+        self.repeat(&[Route::Direct, Route::Proxy], false, measure).await
+    }
+
+    /// Like [`compare`](Self::compare), each time on a restarted API server: one that has served a load before
+    /// would serve the next from memory that it already holds.
+    pub async fn compare_memory(&self, measure: impl AsyncFn(&Side) -> Result<()>) -> Result<()> {
+        self.repeat(&[Route::Direct, Route::Proxy], self.is_full(), measure).await
+    }
+
+    pub async fn proxy_only(&self, measure: impl AsyncFn(&Side) -> Result<()>) -> Result<()> {
+        self.repeat(&[Route::Proxy], false, measure).await
+    }
+
+    async fn repeat(&self, routes: &[Route], restart: bool, measure: impl AsyncFn(&Side) -> Result<()>) -> Result<()> {
+        for run in 1..=self.options.runs() {
+            for &route in routes.iter().filter(|&&route| self.options.only.is_none_or(|only| only == route)) {
+                let name = format!("run {run} of {}, {route:?}", self.options.runs()).to_lowercase();
+                say(format_args!("  {name}"));
+                if let Some(cluster) = self.site.control_plane().filter(|_| restart) {
+                    cluster.restart_api_server().await?;
+                }
+                let side = Side::open(self, route).await?;
+                measure(&side).await.inspect_err(|_| side.show_proxy_log()).context(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// etcd's current revision, from which a watch sees only what is written later.
+    pub async fn revision(&self) -> Result<u64> {
+        let nothing = self.admin.get("/api/v1/namespaces?fieldSelector=metadata.name=none").send().await?.ok()?;
+        resource_version(&nothing.body)
+    }
+
+    pub fn update_row(&self, figure: &Figure, update: impl FnOnce(&mut Row)) {
+        let mut rows = self.rows.borrow_mut();
+        let index = rows.iter().position(|row| row.figure.name == figure.name).unwrap_or_else(|| {
+            rows.push(Row::new(figure.clone()));
+            rows.len() - 1
+        });
+        update(&mut rows[index]);
+    }
+
+    /// Adds `ratio`: the medians of one recorded figure over those of another.
+    pub fn record_ratio(&self, ratio: &Figure, over: &Figure, under: &Figure) {
+        let medians = |figure: &Figure| {
+            let rows = self.rows.borrow();
+            let row = rows.iter().find(|row| row.figure.name == figure.name)?;
+            Some((row.direct.median(), row.proxy.median()))
+        };
+        if let Some((over, under)) = medians(over).zip(medians(under)) {
+            self.update_row(ratio, |row| {
+                row.direct.push(over.0 / under.0);
+                row.proxy.push(over.1 / under.1);
+            });
+        }
+    }
+
+    pub fn into_outcome(self, name: &'static str, failure: Option<String>) -> Outcome {
+        let judged = self.is_full() && failure.is_none();
+        let mut rows = self.rows.into_inner();
+        for row in &mut rows {
+            row.met = row.meets_target().filter(|_| judged);
+        }
+        Outcome { name, setting: self.setting.into_inner(), rows, failure }
+    }
+}
