@@ -19,6 +19,7 @@ demo: control-plane binaries ## Run a control plane, the proxy and a few tenants
 test: control-plane binaries ## Run every test
 	cargo test --locked --workspace
 	$(call in_clients,go test -count=1 -timeout=20m ./...)
+	"$(TARGET)/debug/loadtests" --scale tiny --proxy-bin "$(TENANTMUX_BIN)" --out "$(TARGET)/bench-tiny"
 
 lint: ## Check formatting, clippy and go vet
 	cargo fmt --all --check
