@@ -1,0 +1,14 @@
+//! The `tenantmux` binary against a real kube-apiserver. One test binary, so that most tests share a control plane.
+
+fn proxy() -> testbed::ProxyBuilder {
+    testbed::Proxy::builder(env!("CARGO_BIN_EXE_tenantmux"))
+}
+
+#[tokio::test]
+async fn admin_port_reports_live_and_ready() -> anyhow::Result<()> {
+    let proxy = proxy().start(testbed::ControlPlane::shared().await?).await?;
+    assert_eq!(proxy.admin("/livez").await?.status, 200);
+    assert_eq!(proxy.admin("/readyz").await?.status, 200);
+    assert_eq!(proxy.metrics().await?.count("tenantmux_rbac_holding", &[]), 0);
+    Ok(())
+}
