@@ -26,6 +26,4 @@ pub use scope::{Issuer, Scope};
 pub use shared::{Feed, Observer};
 pub use store::{Listing, Page};
 pub use subscribers::{Finisher, Subscription, Watcher};
-#[cfg(any(test, fuzzing))]
-pub use wire::Lines;
 pub use wire::Presentation;

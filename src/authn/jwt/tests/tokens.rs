@@ -13,7 +13,7 @@ use super::{
     status,
 };
 use crate::{
-    authn::jwt::{Issuers, JwtError, KeySet, Unverified, peek},
+    authn::jwt::{Issuers, JwtError, KeySet, peek, token::Unverified},
     config::JwtAuthenticator,
 };
 
