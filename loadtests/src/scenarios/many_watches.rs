@@ -25,11 +25,17 @@ pub async fn open(lab: &Lab<'_>) -> Result<()> {
         let before = side.quiet_mark().await?;
         let watchers = Watchers::open(side, &ledger, plan).await?;
         let after = side.quiet_mark().await?;
+        // Both processes start with spare heap, which the first watches use up. The next ones get none for free.
+        let further = Watchers::open(side, &ledger, plan).await?;
+        let doubled = side.quiet_mark().await?;
         ledger.probe(&sample(&tenants, lab.size(200, 3)), PROBE_RATE).await?;
         watchers.audit(&ledger).await?;
+        further.audit(&ledger).await?;
 
         let memory = (after.memory() - before.memory()) / plan.total() * KIB.recip();
         side.record_cost(&Figure::new("Memory per watch", "KiB").target(Target::TimesLess(5.0)), memory);
+        let memory = (doubled.memory() - after.memory()) / plan.total() * KIB.recip();
+        side.record_cost(&Figure::new(format!("Memory per watch, for {} more", plan.total()), "KiB"), memory);
         let cpu = after.cpu_since(&before) / plan.total() * 1e3;
         side.record_cost(&Figure::new("CPU to open a watch", "ms").target(Target::TimesLess(4.0)), cpu);
         Ok(())
