@@ -5,9 +5,6 @@ export TESTBED_BIN := $(TARGET)/debug/testbed
 CHAOS_DURATION ?= 3m
 SOAK_DURATION ?= 20m
 
-# Runs a command in the Go module of client tests.
-in_clients = if [ -d tests/clients ]; then cd tests/clients && $(1); fi
-
 .PHONY: help demo test lint bench chaos soak binaries control-plane
 
 help: ## List these targets
@@ -18,13 +15,13 @@ demo: control-plane binaries ## Run a control plane, the proxy and a few tenants
 
 test: control-plane binaries ## Run every test
 	cargo test --locked --workspace
-	$(call in_clients,go test -count=1 -timeout=20m ./...)
+	cd tests/clients && go test -count=1 -timeout=20m ./...
 	"$(TARGET)/debug/loadtests" --scale tiny --proxy-bin "$(TENANTMUX_BIN)" --out "$(TARGET)/bench-tiny"
 
 lint: ## Check formatting, clippy and go vet
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	$(call in_clients,! gofmt -l . | grep . && go vet ./...)
+	cd tests/clients && ! gofmt -l . | grep . && go vet ./...
 
 # One scenario holds 2,000 connections, more than the usual soft limit on open files.
 bench: control-plane ## Compare the proxy with the API server; BENCH="fan-out --runs 1" narrows it
