@@ -16,7 +16,13 @@ pub fn render(outcome: &Outcome) -> String {
     let mut y = MARGIN + LINE / 2.0;
     label(&mut body, MARGIN, y, r#"font-size="16" font-weight="bold""#, outcome.name);
     y += LINE;
-    label(&mut body, MARGIN, y, r##"fill="#555""##, "Bars are medians and dots are runs. Shorter is better.");
+    label(
+        &mut body,
+        MARGIN,
+        y,
+        r##"fill="#555""##,
+        "Bars and figures are medians, and dots are runs. Shorter is better.",
+    );
     for row in &outcome.rows {
         y = draw_row(&mut body, row, y + 1.6 * LINE);
     }
@@ -34,10 +40,11 @@ pub fn render(outcome: &Outcome) -> String {
 /// Draws from the line at `y`, and returns the last line that it used.
 fn draw_row(svg: &mut String, row: &Row, mut y: f64) -> f64 {
     label(svg, MARGIN, y, r#"font-weight="bold""#, &format!("{} ({})", row.figure.name, row.figure.unit));
-    let bars: [(&str, &str, &Series); 3] = [
+    let bars: [(&str, &str, &Series); 4] = [
         ("direct", "#9aa0a6", &row.direct),
         ("proxy", "#3b7dd8", &row.proxy),
-        ("proxy + API server", "#a8c7f0", &row.sum),
+        ("API server behind it", "#c9ccd1", &row.api_server_behind_proxy),
+        ("sum", "#a8c7f0", &row.sum),
     ];
     let longest = bars.iter().flat_map(|bar| bar.2.runs()).fold(f64::MIN_POSITIVE, |longest, run| run.max(longest));
     let length = |value: f64| BAR_LENGTH * (value.max(0.0) / longest);
@@ -46,12 +53,10 @@ fn draw_row(svg: &mut String, row: &Row, mut y: f64) -> f64 {
         label(svg, BAR_START - 8.0, y, r#"text-anchor="end""#, name);
         let (top, bar) = (y - 11.0, length(series.median()));
         let _ = writeln!(svg, r#"<rect x="{BAR_START}" y="{top}" width="{bar:.1}" height="14" fill="{colour}"/>"#);
-        let mut end = BAR_START;
         for x in series.runs().iter().map(|&run| BAR_START + length(run)) {
             let _ = writeln!(svg, r#"<circle cx="{x:.1}" cy="{}" r="2"/>"#, y - 4.0);
-            end = end.max(x);
         }
-        label(svg, end + 8.0, y, "", &Number(series.median()).to_string());
+        label(svg, WIDTH - MARGIN, y, r#"text-anchor="end""#, &Number(series.median()).to_string());
     }
     y
 }
