@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     filter::{Field, built_in_fields},
     probe,
+    store::Change,
 };
 use crate::{
     api::{Status, TypeKey, escape},
@@ -44,6 +45,11 @@ impl ResourceType {
             definition: None,
             key,
         }
+    }
+
+    /// Events that expire together go in one transaction, so their deletions have one revision.
+    pub(super) fn may_share_revision(&self, change: Change) -> bool {
+        change == Change::Deleted && !self.has_bookmarks()
     }
 
     /// The server keeps no watch cache for Events, and so sends no bookmarks for them.

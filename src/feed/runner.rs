@@ -22,6 +22,8 @@ use crate::{
 const SHORT_WATCH: Duration = Duration::from_secs(3);
 /// A watch that outlives its timeout by this much has stalled.
 const OVERDUE: Duration = Duration::from_secs(3);
+/// Events of one revision are sent together, so this much silence ends them.
+const BATCH_QUIET: Duration = Duration::from_millis(250);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server's own limit for a request.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -208,7 +210,7 @@ impl Runner {
 
     async fn watch(&mut self) -> Result<Step, Failure> {
         let feed = self.feed.clone();
-        let (length, mut position) = (self.watch_length(), feed.stats().position);
+        let (length, position) = (self.watch_length(), feed.stats().position);
         let as_table = feed.presentation().columns.is_some();
         let target = format!(
             "{}?watch=true&allowWatchBookmarks=true&includeObject=Object&resourceVersion={position}&timeoutSeconds={}",
@@ -226,6 +228,8 @@ impl Runner {
 
         let mut bookmark_due = length == SHORT_WATCH;
         let mut lines = Lines::default();
+        // The revision of the last event, while more with that revision may follow.
+        let mut expiring = None;
         let mut overdue = std::pin::pin!(sleep_until(opened + length + OVERDUE));
         loop {
             if feed.was_restored() {
@@ -238,6 +242,10 @@ impl Runner {
                 biased;
                 () = feed.nudge.notified() => continue,
                 frame = body.frame() => frame,
+                () = sleep(BATCH_QUIET), if expiring.is_some() => {
+                    feed.advance(expiring.take().unwrap_or_default());
+                    continue;
+                }
                 () = &mut overdue => return Err(Status::unavailable("the API server's watch has stalled").into()),
             };
             // What ends a watch that worked is a new failure, not one more of the last.
@@ -250,7 +258,7 @@ impl Runner {
                 match wire::parse_event(&feed.kind, as_table, &line)? {
                     UpstreamEvent::Change(_, object) if object.revision <= position => {}
                     UpstreamEvent::Change(change, object) => {
-                        position = object.revision;
+                        expiring = feed.kind.may_share_revision(change).then_some(object.revision);
                         feed.apply(change, object);
                     }
                     UpstreamEvent::Bookmark(revision) => {

@@ -278,7 +278,13 @@ impl Feed {
         }
         let config = self.context.config.load();
         let mut state = self.state.lock();
+        let shares_revision = self.kind.may_share_revision(change);
+        // A watch that was reopened in the middle of a revision repeats its first part.
+        if shares_revision && !state.store.objects.contains_key(object.key()) {
+            return;
+        }
         let event = state.store.apply(change, object);
+        state.store.position -= u64::from(shares_revision);
         state.store.trim_history(config.cache.history_bytes);
         let recipients = state.subscribers.deliver(&event, config.cache.watch_backlog_bytes);
         self.progress.send_replace(());
