@@ -1,6 +1,6 @@
 //! Label selectors.
 
-use std::{iter::Peekable, vec};
+use std::{collections::BTreeSet, iter::Peekable, vec};
 
 use super::identity::is_dns_subdomain;
 
@@ -13,8 +13,8 @@ pub struct LabelSelector {
 enum Test {
     Present,
     Absent,
-    OneOf(Vec<String>),
-    NoneOf(Vec<String>),
+    OneOf(BTreeSet<String>),
+    NoneOf(BTreeSet<String>),
     Above(i64),
     Below(i64),
 }
@@ -36,6 +36,10 @@ impl LabelSelector {
         Ok(Self { requirements })
     }
 
+    pub fn len(&self) -> usize {
+        self.requirements.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.requirements.is_empty()
     }
@@ -43,7 +47,7 @@ impl LabelSelector {
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.requirements.iter().all(|(key, test)| {
             let value = label(key);
-            let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|other| other == value));
+            let among = |values: &BTreeSet<String>| value.is_some_and(|value| values.contains(value));
             let number = || value.and_then(|value| value.parse::<i64>().ok());
             match test {
                 Test::Present => value.is_some(),
@@ -81,8 +85,8 @@ fn parse_requirement(tokens: &mut Tokens<'_>) -> Option<(String, Test)> {
     }
     let test = match tokens.next_if(|token| *token != ",") {
         None => Test::Present,
-        Some("=" | "==") => Test::OneOf(vec![parse_value(tokens)?]),
-        Some("!=") => Test::NoneOf(vec![parse_value(tokens)?]),
+        Some("=" | "==") => Test::OneOf([parse_value(tokens)?].into()),
+        Some("!=") => Test::NoneOf([parse_value(tokens)?].into()),
         Some("in") => Test::OneOf(parse_set(tokens)?),
         Some("notin") => Test::NoneOf(parse_set(tokens)?),
         Some(">") => Test::Above(parse_value(tokens)?.parse().ok()?),
@@ -100,7 +104,7 @@ fn parse_value(tokens: &mut Tokens<'_>) -> Option<String> {
     }
 }
 
-fn parse_set(tokens: &mut Tokens<'_>) -> Option<Vec<String>> {
+fn parse_set(tokens: &mut Tokens<'_>) -> Option<BTreeSet<String>> {
     tokens.next_if_eq(&"(")?;
     let mut values = vec![parse_value(tokens)?];
     while tokens.next_if_eq(&",").is_some() {
@@ -108,7 +112,8 @@ fn parse_set(tokens: &mut Tokens<'_>) -> Option<Vec<String>> {
     }
     tokens.next_if_eq(&")")?;
     // Servers disagree on a set that ends in two commas, so it is left to them.
-    (values.len() < 3 || values[values.len() - 2..].iter().any(|value| !value.is_empty())).then_some(values)
+    (values.len() < 3 || values[values.len() - 2..].iter().any(|value| !value.is_empty()))
+        .then(|| values.into_iter().collect())
 }
 
 fn is_key(key: &str) -> bool {

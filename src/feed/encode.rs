@@ -101,6 +101,9 @@ pub struct ListEncoder {
 
 impl ListEncoder {
     pub fn new(kind: Arc<ResourceType>, form: Form, listing: Listing, continue_token: Option<String>) -> Self {
+        // An aggregated API need not have Tables. Clients then take plain objects, as they would from the server.
+        let lacks_rows = form.is_table() && listing.presentation.columns.is_none() && !listing.objects.is_empty();
+        let form = if lacks_rows { Form::Object } else { form };
         let mut metadata = json!({});
         if listing.revision != 0 {
             metadata["resourceVersion"] = listing.revision.to_string().into();
@@ -227,7 +230,7 @@ impl WatchEncoder {
                     self.write_bookmark(&mut out, position, false);
                     revision = Some(position);
                 }
-                Item::Event(event, seen) | Item::Replayed(event, seen) => {
+                Item::Event(event, seen) => {
                     let frame = self.frame(&event, seen);
                     if out.is_empty() && !more {
                         return Some((frame, event.object.revision));

@@ -7,6 +7,9 @@ use serde_json::value::RawValue;
 use super::{Object, ResourceType};
 use crate::api::{LabelSelector, ReadOptions, TypeKey};
 
+/// Each term is tested for each event and watcher while the feed is locked.
+const MAX_TERMS: usize = 32;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     label: String,
@@ -118,8 +121,11 @@ impl Filter {
         if let Some((parameter, _)) = options.unknown.first() {
             return Err(format!("the proxy does not know the parameter {parameter:?}"));
         }
-        // Cluster-scoped built-in types with fields of their own dropped this one.
-        let has_namespace = kind.namespaced || kind.definition.is_some() || kind.fields.is_empty();
+        if options.labels.len() + options.fields.terms.len() > MAX_TERMS {
+            return Err(format!("the proxy evaluates selectors of at most {MAX_TERMS} terms"));
+        }
+        // Among cluster-scoped types, only built-in ones with no fields of their own take this one.
+        let has_namespace = kind.namespaced || (kind.definition.is_none() && kind.fields.is_empty());
         let fields = options.fields.terms.iter().map(|term| {
             let source = match term.field.as_str() {
                 "metadata.name" => Some(Source::Name),

@@ -1,6 +1,6 @@
 //! One cached object: its original bytes, and the few parts of them that selectors and encoders need.
 
-use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, ops::Range, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -17,7 +17,7 @@ pub struct Object {
     /// As in a watch event, so with `kind` and `apiVersion`.
     json: Box<[u8]>,
     metadata: Range<usize>,
-    /// A `key=value` per line; neither part can hold those two characters.
+    /// A `key=value` per line, sorted by key; neither part can hold those two characters.
     labels: Box<str>,
     /// The values of the type's selectable fields, in their order.
     pub(super) fields: Box<[Box<str>]>,
@@ -97,7 +97,19 @@ impl Object {
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&str> {
-        self.labels.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        // A binary search, as a tenant chooses both the number of labels and the number of watches that test them.
+        let mut lines = &*self.labels;
+        while !lines.is_empty() {
+            let start = memchr::memrchr(b'\n', &lines.as_bytes()[..lines.len() / 2]).map_or(0, |end| end + 1);
+            let (line, later) = lines[start..].split_once('\n')?;
+            let (label, value) = line.split_once('=')?;
+            match label.cmp(key) {
+                Ordering::Equal => return Some(value),
+                Ordering::Less => lines = later,
+                Ordering::Greater => lines = &lines[..start],
+            }
+        }
+        None
     }
 
     pub(super) fn size(&self) -> usize {

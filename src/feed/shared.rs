@@ -18,7 +18,7 @@ use super::{
     probe::{self, SharedProbe},
     registry::Context,
     store::{Change, Objects, Store},
-    subscribers::{Item, Subscriber, Subscribers},
+    subscribers::{Subscriber, Subscribers},
     wire::Presentation,
 };
 use crate::{
@@ -168,9 +168,11 @@ impl Feed {
         match state.store.events_after(watcher.after, &watcher.scope) {
             _ if self.stopped.get().is_some() => watcher.control.end(Ending::FeedStopped),
             None => watcher.control.end(Ending::TooOld),
-            Some(events) => replay.extend(events.filter_map(|event| {
-                Some(Item::Replayed(event.clone(), event.seen_through(&watcher.scope, &watcher.filter)?))
-            })),
+            Some(events) => {
+                let in_scope =
+                    events.filter(|event| watcher.scope.contains(event.object.namespace(), event.object.name()));
+                replay.extend(in_scope.cloned());
+            }
         }
         let subscriber = Arc::new(Subscriber::new(watcher, replay, Charge::new(budget)));
         Subscription { feed: self.clone(), id: state.subscribers.insert(&subscriber), subscriber }

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Feed, Filter, Object, Scope,
@@ -20,8 +20,6 @@ const HARMLESS_BACKLOG: usize = 64 * 1024;
 
 pub(super) enum Item {
     Event(Arc<Event>, Change),
-    /// From the history, which bounds it, so it is not charged as backlog.
-    Replayed(Arc<Event>, Change),
     Bookmark(u64),
 }
 
@@ -41,6 +39,8 @@ pub(super) struct Subscriber {
 }
 
 struct Mailbox {
+    /// From the history, which bounds it, so it is no backlog. The watcher's own task applies its selectors.
+    replay: VecDeque<Arc<Event>>,
     queue: VecDeque<Item>,
     backlog: Charge,
     /// The revision of the last item that was queued.
@@ -48,12 +48,9 @@ struct Mailbox {
 }
 
 impl Subscriber {
-    pub fn new(watcher: Watcher, replay: VecDeque<Item>, backlog: Charge) -> Self {
-        let cursor = match replay.back() {
-            Some(Item::Replayed(event, _)) => event.object.revision,
-            _ => watcher.after,
-        };
-        Self { watcher, mailbox: Mutex::new(Mailbox { queue: replay, backlog, cursor }) }
+    pub fn new(watcher: Watcher, replay: VecDeque<Arc<Event>>, backlog: Charge) -> Self {
+        let cursor = watcher.after;
+        Self { watcher, mailbox: Mutex::new(Mailbox { replay, queue: VecDeque::new(), backlog, cursor }) }
     }
 
     /// Returns whether the event was queued.
@@ -69,7 +66,7 @@ impl Subscriber {
         if backlog > max_backlog || (!within_budget && backlog > HARMLESS_BACKLOG) {
             // Stopped before the queue is dropped, so that nothing can be sent past the gap.
             control.end(Ending::SlowReader);
-            mailbox.queue = VecDeque::new();
+            (mailbox.replay, mailbox.queue) = (VecDeque::new(), VecDeque::new());
             let held = mailbox.backlog.bytes();
             mailbox.backlog.release(held);
             return false;
@@ -159,9 +156,20 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// The next item, and whether more are waiting.
+    /// The next item, and whether more may be waiting.
     pub(super) fn take(&self) -> Option<(Item, bool)> {
-        let mut mailbox = self.subscriber.mailbox.lock();
+        let Subscriber { watcher, mailbox } = &*self.subscriber;
+        let mut mailbox = mailbox.lock();
+        while let Some(event) = mailbox.replay.pop_front() {
+            if mailbox.replay.is_empty() {
+                mailbox.replay = VecDeque::new();
+            }
+            if let Some(seen) =
+                MutexGuard::unlocked(&mut mailbox, || event.seen_through(&watcher.scope, &watcher.filter))
+            {
+                return Some((Item::Event(event, seen), true));
+            }
+        }
         let item = mailbox.queue.pop_front()?;
         if let Item::Event(event, _) = &item {
             mailbox.backlog.release(event.object.size());
