@@ -13,15 +13,17 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::{
     future::{AbortHandle, Abortable, Aborted},
     task::AtomicWaker,
 };
+use http_body_util::BodyExt;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::api::Status;
+use crate::api::{Body, Status};
 
 /// Why a stream ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +193,22 @@ impl Charge {
     pub fn add(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
         self.budget.used.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit.load(Relaxed)
+    }
+
+    pub fn try_add(&mut self, bytes: usize) -> Result<(), Status> {
+        let advice = "this would exceed your tenant's limits.bufferedBytes; for a list, ask for pages with `limit`";
+        self.add(bytes).then_some(()).ok_or_else(|| Status::too_many_requests("buffered_bytes", advice))
+    }
+
+    /// Reads a body into memory, charging each piece as it arrives.
+    pub async fn read(&mut self, mut body: Body, broken: impl Fn(anyhow::Error) -> Status) -> Result<Bytes, Status> {
+        let mut whole = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let data = frame.map_err(&broken)?.into_data().unwrap_or_default();
+            self.try_add(data.len())?;
+            whole.extend_from_slice(&data);
+        }
+        Ok(whole.into())
     }
 
     pub fn release(&mut self, bytes: usize) {

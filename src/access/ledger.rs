@@ -23,7 +23,8 @@ use super::{Question, changes::Change, view::View};
 
 /// Longer than a client's backoff, by far.
 const MEMORY: Duration = Duration::from_secs(3600);
-const MAX_ACCOUNTS: usize = 250_000;
+/// Counted in accounts plus the namespaces of their views, at some 200 bytes each.
+const MAX_WEIGHT: usize = 750_000;
 const MAX_VOUCHERS: usize = 8;
 
 /// The time during which a user had one view.
@@ -116,7 +117,8 @@ impl Ledger {
 
     pub fn forget_idle(&self) {
         let now = Instant::now();
-        let memory = if self.accounts.len() > MAX_ACCOUNTS { Duration::ZERO } else { MEMORY };
+        let weight: usize = self.accounts.iter().map(|account| 2 + account.0.view.list.namespaces().len()).sum();
+        let memory = if weight > MAX_WEIGHT { Duration::ZERO } else { MEMORY };
         self.accounts.retain(|_, (epoch, last_used)| {
             if Arc::strong_count(epoch) > 1 {
                 *last_used = now;

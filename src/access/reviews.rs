@@ -22,6 +22,7 @@ use crate::{
 const NO_OPINION_LIFE: Duration = Duration::from_secs(300);
 /// For an answer that shows only that the server's view of RBAC and ours are a moment apart.
 const LAG_LIFE: Duration = Duration::from_millis(200);
+const MAX_CACHE_BYTES: u64 = 128 << 20;
 const CONCURRENT_REVIEWS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +47,17 @@ pub(super) struct Reviews {
 
 impl Reviews {
     pub fn new(upstream: Upstream, metrics: Arc<Metrics>) -> Self {
-        let answers = moka::future::Cache::builder().max_capacity(100_000).time_to_live(NO_OPINION_LIFE).build();
+        // Callers choose the names, and with impersonation the identities.
+        let weigh = |(identity, request): &(Arc<Identity>, Attributes), _: &(Answer, Instant)| {
+            let texts = [identity.user(), &request.name, &request.namespace, &request.subresource];
+            let bytes = 512 + texts.map(str::len).iter().sum::<usize>() + 32 * identity.groups().len();
+            u32::try_from(bytes).unwrap_or(u32::MAX)
+        };
+        let answers = moka::future::Cache::builder()
+            .weigher(weigh)
+            .max_capacity(MAX_CACHE_BYTES)
+            .time_to_live(NO_OPINION_LIFE)
+            .build();
         Self { upstream, metrics, answers }
     }
 

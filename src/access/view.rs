@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{Attributes, Identity, ReadOptions},
+    api::{Attributes, Identity, ReadOptions, RequestInfo},
     config::{Config, NamespacePatterns, Unreadable},
     feed::ResourceType,
     rbac::{Index, Share},
@@ -28,6 +28,7 @@ pub struct Question {
 impl Question {
     pub fn new(identity: Arc<Identity>, kind: Arc<ResourceType>, name: &str, options: Option<&ReadOptions>) -> Self {
         let namespace = options.filter(|_| kind.namespaced).and_then(|it| it.fields.required("metadata.namespace"));
+        let namespace = namespace.filter(|namespace| namespace.len() <= RequestInfo::MAX_NAME_BYTES);
         Self { identity, kind, namespace: namespace.unwrap_or_default().into(), name: name.into() }
     }
 

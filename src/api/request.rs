@@ -131,6 +131,9 @@ impl RequestInfo {
         Some(Self { attributes, legacy_watch: verb == "watch", plain_path })
     }
 
+    /// Above any name in practice. A longer one is left to the server, so that it never becomes a cache key.
+    pub const MAX_NAME_BYTES: usize = 512;
+
     /// Whether an object could have this name.
     pub fn is_object_name(name: &str) -> bool {
         !matches!(name, "" | "." | "..") && !name.contains(['/', '%', char::REPLACEMENT_CHARACTER])

@@ -79,10 +79,6 @@ impl Status {
         Self::new(StatusCode::GONE, "Expired", "expired", message)
     }
 
-    pub fn too_large(message: impl Display) -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", "too_large", message)
-    }
-
     pub fn too_many_requests(cause: &'static str, message: impl Display) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", cause, message)
             .with_details(json!({"retryAfterSeconds": 1}))

@@ -5,12 +5,12 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 use super::{
     Feeds, Listing, Object, Page, ResourceType, Scope,
     store::Objects,
-    wire::{self, PAGE_SIZE, TABLE_OR_JSON},
+    wire::{self, PAGE_SIZE, TABLE_OR_JSON, UpstreamPage},
 };
 use crate::{
-    api::{ContinueToken, Identity, ReadOptions, Status, escape},
+    api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
     stream::{Budget, Charge},
-    upstream::{JSON, Lane, Upstream, within},
+    upstream::{JSON, Lane, SendError, Upstream, within},
 };
 
 /// The server's own limit for a request.
@@ -87,7 +87,7 @@ impl Reader<'_> {
     }
 
     async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, Status> {
-        let DirectRead { kind, scope, identity, page, as_table, .. } = self.read;
+        let DirectRead { kind, scope, page, .. } = self.read;
         let after = page.after.unwrap_or_default();
         let prefix = if namespace.is_empty() { String::new() } else { format!("{namespace}/") };
         let mut start = match after.strip_prefix(&prefix) {
@@ -98,11 +98,10 @@ impl Reader<'_> {
             _ if self.listing.revision == 0 => String::new(),
             _ => format!("&resourceVersionMatch=Exact&resourceVersion={}", self.listing.revision),
         };
-        let (collection, accept) = (self.collection(namespace, name), if as_table { TABLE_OR_JSON } else { JSON });
+        let collection = self.collection(namespace, name);
         let mut found = 0;
         loop {
-            let target = format!("{collection}{start}");
-            let mut fetched = wire::fetch_page(self.upstream, identity, Lane::Call, kind, &target, accept).await?;
+            let mut fetched = self.fetch(&format!("{collection}{start}")).await?;
             if kind.uncacheable.is_none() {
                 self.listing.revision = fetched.known_revision()?;
             }
@@ -120,15 +119,35 @@ impl Reader<'_> {
         }
     }
 
+    async fn fetch(&self, target: &str) -> Result<UpstreamPage, Status> {
+        let DirectRead { kind, identity, as_table, budget, .. } = self.read;
+        let opened =
+            self.upstream.open(identity, Lane::Call, target, if as_table { TABLE_OR_JSON } else { JSON }).await;
+        let (head, body) = opened
+            .map_err(|status| match status.code.as_u16() {
+                // Other errors of a read with the proxy's rights can name an object that is not the caller's.
+                code if identity.is_some() || matches!(code, 400 | 410 | 429 | 504) => status,
+                code => {
+                    Status::unavailable(format!("the API server answered {code} to the proxy's list of {}", kind.key))
+                }
+            })?
+            .into_parts();
+        let mut charge = Charge::new(budget.clone());
+        wire::parse_page(kind, &head.headers, &charge.read(body, |error| SendError::unanswered(error).into()).await?)
+    }
+
     fn collection(&self, namespace: &str, name: &str) -> String {
-        let DirectRead { kind, options, .. } = self.read;
+        let DirectRead { kind, scope, options, .. } = self.read;
         let mut fields = options.fields.clone();
         if !name.is_empty() && fields.required("metadata.name") != Some(name) {
             fields.require("metadata.name", name);
         }
-        let mut target = format!("{}?limit={}", kind.key.path(namespace), self.wanted().min(PAGE_SIZE + 1));
+        // Where most objects are filtered out here, small pages would only multiply the requests.
+        let is_filtered = namespace.is_empty() && !scope.is_everything();
+        let limit = if is_filtered { PAGE_SIZE } else { self.wanted().min(PAGE_SIZE + 1) };
+        let mut target = format!("{}?limit={limit}", kind.key.path(namespace));
         let fields = fields.to_string();
-        let include = if self.read.as_table { "Object" } else { "" };
+        let include = if self.read.as_table && options.include_object == IncludeObject::Object { "Object" } else { "" };
         let known = [("labelSelector", &*options.label_text), ("fieldSelector", &fields), ("includeObject", include)];
         let known = known.into_iter().filter(|(_, value)| !value.is_empty());
         for (key, value) in known.chain(options.unknown.iter().map(|(key, value)| (&**key, &**value))) {
@@ -140,11 +159,8 @@ impl Reader<'_> {
     /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
     fn keep(&mut self, object: Object) -> Result<(), Status> {
         let cached = self.cached.get(object.key()).filter(|cached| !self.read.as_table && ***cached == object);
-        if cached.is_none() && !self.charge.add(object.size()) {
-            return Err(Status::too_many_requests(
-                "buffered_bytes",
-                "this list would exceed your tenant's limits.bufferedBytes; ask for pages with `limit`",
-            ));
+        if cached.is_none() {
+            self.charge.try_add(object.size())?;
         }
         self.listing.objects.push(cached.cloned().unwrap_or_else(|| Arc::new(object)));
         Ok(())

@@ -22,7 +22,7 @@ pub(super) async fn current_revision(upstream: &Upstream, lane: Lane, kind: &Res
     } else {
         format!("{}?limit=1&fieldSelector=metadata.name%3Dtenantmux..probe", kind.key.path(""))
     };
-    within(PROBE_TIMEOUT, wire::fetch_page(upstream, None, lane, kind, &target, JSON)).await?.known_revision()
+    within(PROBE_TIMEOUT, wire::fetch_page(upstream, lane, kind, &target, JSON)).await?.known_revision()
 }
 
 /// Lets concurrent callers share a probe, but only one that was sent after they asked.

@@ -174,7 +174,7 @@ impl Runner {
         let mut start = at.map(exact).unwrap_or_default();
         loop {
             let target = format!("{}?includeObject=Object&limit={PAGE_SIZE}{start}", kind.key.path(""));
-            let fetch = wire::fetch_page(&context.upstream, None, self.lane(), kind, &target, TABLE_OR_JSON);
+            let fetch = wire::fetch_page(&context.upstream, self.lane(), kind, &target, TABLE_OR_JSON);
             let page = within(PAGE_TIMEOUT, fetch).await?;
             let revision = page.known_revision()?;
             for object in page.objects {

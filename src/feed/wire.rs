@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Object, ResourceType, store::Change};
 use crate::{
-    api::{Identity, Status},
+    api::Status,
     upstream::{Lane, Upstream, parse, read_reply},
 };
 
@@ -84,14 +84,17 @@ impl Row<'_> {
 
 pub(super) async fn fetch_page(
     upstream: &Upstream,
-    identity: Option<&Identity>,
     lane: Lane,
     kind: &ResourceType,
     target: &str,
     accept: &'static str,
 ) -> Result<UpstreamPage, Status> {
-    let (headers, reply) = read_reply(upstream.open(identity, lane, target, accept).await?).await?;
-    let list: List<'_> = parse(&reply)?;
+    let (headers, reply) = read_reply(upstream.open(None, lane, target, accept).await?).await?;
+    parse_page(kind, &headers, &reply)
+}
+
+pub(super) fn parse_page(kind: &ResourceType, headers: &HeaderMap, reply: &[u8]) -> Result<UpstreamPage, Status> {
+    let list: List<'_> = parse(reply)?;
     if list.api_version.is_empty() {
         return Err(Status::unavailable("the API server sent something other than a list"));
     }

@@ -14,12 +14,13 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{Call, Gateway, exchange::Exchange, tenants::Usage};
 use crate::{
-    api::{Attributes, Body, Identity, RequestInfo, Status, escape, full_body, read_body, rebuilt_response},
-    upstream::{JSON, Lane, own_request, read_reply, within},
+    api::{Attributes, Body, Identity, RequestInfo, Status, escape, full_body, rebuilt_response},
+    stream::Charge,
+    upstream::{JSON, Lane, own_request, read_reply},
 };
 
-/// The server's own limit for a request's body.
-const MAX_BODY_BYTES: usize = 3 << 20;
+/// Far above any real Role. Larger manifests are only forwarded.
+const MAX_BODY_BYTES: usize = 128 * 1024;
 const MEMORY: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 32 << 20;
 /// Flux runs several dry runs at once, so the binding's can overtake the Role's.
@@ -76,16 +77,16 @@ impl Replay {
 
 type RoleKey = (Arc<Identity>, String, String);
 
-/// The last dry run of each Role by each identity: `None` if it failed.
+/// The last dry run of each Role by each identity, unless it failed.
 pub(super) struct DryRuns {
-    roles: moka::sync::Cache<RoleKey, Option<Arc<Replay>>>,
+    roles: moka::sync::Cache<RoleKey, Arc<Replay>>,
     recorded: Notify,
 }
 
 impl DryRuns {
     pub fn new() -> Self {
-        let weigh = |_: &RoleKey, role: &Option<Arc<Replay>>| {
-            u32::try_from(1024 + role.as_ref().map_or(0, |role| role.body.len())).unwrap_or(u32::MAX)
+        let weigh = |_: &RoleKey, role: &Arc<Replay>| {
+            u32::try_from(1024 + 2 * (role.target.len() + role.body.len())).unwrap_or(u32::MAX)
         };
         let roles = moka::sync::Cache::builder().weigher(weigh).max_capacity(MEMORY_BYTES).time_to_live(MEMORY).build();
         Self { roles, recorded: Notify::new() }
@@ -95,7 +96,7 @@ impl DryRuns {
         let recorded = async {
             loop {
                 let next = self.recorded.notified();
-                if let Some(role) = self.roles.get(key).flatten() {
+                if let Some(role) = self.roles.get(key) {
                     return role;
                 }
                 next.await;
@@ -119,12 +120,16 @@ impl Gateway {
     ) -> Result<Response<Body>, Status> {
         let request = &info.attributes;
         exchange.slot = Some(call.tenant.open(Usage::Call)?);
-        let unreadable = |error| Status::too_large(format!("cannot read the body: {error}"));
-        let body = within(RESCUE_TIMEOUT, async { read_body(body, MAX_BODY_BYTES).await.map_err(unreadable) }).await?;
-        // Copied, as it may be kept for longer than the connection's buffer should be.
-        let replay = Replay::of(call, request, Bytes::copy_from_slice(&body));
+        let mut charge = Charge::new(call.tenant.budget.clone());
+        let reading =
+            charge.read(body, |error| Status::bad_request(format!("cannot read the request's body: {error}")));
+        let late = |_| Status::bad_request("the request's body did not arrive in time");
+        let body = timeout(RESCUE_TIMEOUT, reading).await.map_err(late)??;
+        let replay = Replay::of(call, request, body.clone());
         let response = self.forward(call, call.forwarded(full_body(body))?, exchange).await?;
-        let Some(manifest) = parse_manifest(&replay.body) else { return Ok(response) };
+        let manifest =
+            Some(&replay.body).filter(|body| body.len() <= MAX_BODY_BYTES).and_then(|body| parse_manifest(body));
+        let Some(manifest) = manifest else { return Ok(response) };
         let name = if request.name.is_empty() {
             manifest["metadata"]["name"].as_str().unwrap_or_default()
         } else {
@@ -133,8 +138,12 @@ impl Gateway {
 
         if request.kind.resource == "roles" {
             let key = (call.identity.clone(), request.namespace.clone(), name.to_owned());
-            self.dry_runs.roles.insert(key, response.status().is_success().then(|| Arc::new(replay)));
-            self.dry_runs.recorded.notify_waiters();
+            if response.status().is_success() {
+                self.dry_runs.roles.insert(key, Arc::new(replay));
+                self.dry_runs.recorded.notify_waiters();
+            } else {
+                self.dry_runs.roles.invalidate(&key);
+            }
             return Ok(response);
         }
         if response.status() != StatusCode::NOT_FOUND {

@@ -23,7 +23,10 @@ impl Gateway {
         exchange.slot = Some(call.tenant.open(Usage::Call)?);
         let resource =
             call.query.get("resource").ok_or_else(|| Status::bad_request("name a `resource`, and its `group`"))?;
-        let kind = self.feeds.resolve(call.query.get("group").unwrap_or_default(), resource).await?;
+        let kind = call
+            .tenant
+            .on_proxys_account(self.feeds.resolve(call.query.get("group").unwrap_or_default(), resource))
+            .await?;
         let access = self.access.explain(&Question::new(call.identity.clone(), kind.clone(), "", None)).await?;
         // Whether the feed is running is left out, as that tells what other tenants do.
         let uncached = self.feeds.obstacle(&kind).and_then(|obstacle| obstacle.lasting().ok());

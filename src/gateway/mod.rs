@@ -156,11 +156,15 @@ impl Gateway {
     ) -> Result<Arc<Identity>, Status> {
         let Some(requested) = impersonation::requested(&parts.headers)? else { return Ok(caller.clone()) };
         for need in &requested.needs {
-            if !self.access.rbac_allows(caller, need) {
+            let asking = Box::pin(self.access.allows(caller, need));
+            let allowed = if self.access.rbac_allows(caller, need) {
+                asking.await?
+            } else {
                 // This takes a review, which the caller must pay for itself.
-                self.tenants.admit(&self.config.load(), caller)?;
-            }
-            if !Box::pin(self.access.allows(caller, need)).await? {
+                let tenant = self.tenants.admit(&self.config.load(), caller)?;
+                tenant.on_proxys_account(asking).await?
+            };
+            if !allowed {
                 return Err(Status::forbidden(caller.user(), need, None));
             }
         }

@@ -48,7 +48,7 @@ impl Gateway {
     ) -> Result<Option<Response<Body>>, Status> {
         let request = &info.attributes;
         let (watch, cluster_wide) = (request.verb == "watch", request.namespace.is_empty());
-        if call.parts.method != Method::GET || !info.plain_path {
+        if call.parts.method != Method::GET || !info.plain_path || request.name.len() > RequestInfo::MAX_NAME_BYTES {
             return Ok(None);
         }
         // Before RBAC has loaded, forwarding a watch would give it an upstream watch of its own for good.
@@ -67,7 +67,7 @@ impl Gateway {
         for attempt in 1..=ATTEMPTS {
             let decision = if cluster_wide {
                 let question = Question::new(call.identity.clone(), kind.clone(), &request.name, options.as_ref().ok());
-                self.access.decide_cluster_wide(question, request.verb).await?
+                call.tenant.on_proxys_account(self.access.decide_cluster_wide(question, request.verb)).await?
             } else {
                 self.access.decide_namespaced(&call.identity, request).await?
             };
@@ -107,7 +107,7 @@ impl Gateway {
         if !self.access.is_synced() {
             self.access.check_fresh()?;
         }
-        let status = match self.feeds.describe(&request.kind).await {
+        let status = match call.tenant.on_proxys_account(self.feeds.describe(&request.kind)).await {
             Ok(kind) => return Ok(Some(kind)),
             Err(status) => status,
         };

@@ -33,7 +33,7 @@ impl Gateway {
         }
         let (headers, mut reply) = read_reply(response).await?;
         if let Ok(mut review) = serde_json::from_slice::<Value>(&reply)
-            && let Some(status) = self.own_verdict(call, &review).await?
+            && let Some(status) = call.tenant.on_proxys_account(self.own_verdict(call, &review)).await?
         {
             review["status"] = status;
             reply = format!("{review}\n").into();
@@ -46,6 +46,9 @@ impl Gateway {
         let text = |key: &str| review["spec"]["resourceAttributes"][key].as_str().unwrap_or_default();
         let verb = text("verb");
         if !matches!(verb, "list" | "watch") || !text("namespace").is_empty() || !text("subresource").is_empty() {
+            return Ok(None);
+        }
+        if ["name", "group", "resource"].iter().any(|key| text(key).len() > RequestInfo::MAX_NAME_BYTES) {
             return Ok(None);
         }
         let Ok(kind) = self.feeds.resolve(text("group"), text("resource")).await else { return Ok(None) };

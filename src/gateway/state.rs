@@ -81,7 +81,9 @@ impl Gateway {
         }
         let (kind, options, scope) = (&**read.kind, read.options, &read.grant.scope);
         let (as_table, budget) = (read.form.is_table(), &read.call.tenant.budget);
-        Box::pin(self.feeds.read_directly(DirectRead { kind, scope, identity, options, page, as_table, budget })).await
+        let reading =
+            Box::pin(self.feeds.read_directly(DirectRead { kind, scope, identity, options, page, as_table, budget }));
+        if identity.is_some() { reading.await } else { read.call.tenant.on_proxys_account(reading).await }
     }
 
     /// `None` if the type has no usable feed, which leaves upstream.

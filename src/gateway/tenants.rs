@@ -10,7 +10,10 @@ use std::{
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use crate::{
     api::{Identity, Status},
@@ -19,6 +22,8 @@ use crate::{
     stream::Budget,
 };
 
+const OWN_CALLS: usize = 8;
+const OWN_CALL_WAIT: Duration = Duration::from_secs(20);
 const IDLE_LIFE: Duration = Duration::from_secs(600);
 
 pub struct Tenant {
@@ -28,6 +33,7 @@ pub struct Tenant {
     requests: AtomicU64,
     open: [AtomicUsize; 3],
     allowance: Mutex<Allowance>,
+    own_calls: Semaphore,
 }
 
 struct Allowance {
@@ -76,6 +82,17 @@ impl Tenant {
 
     pub fn streams(&self) -> usize {
         self.open[Usage::Stream as usize].load(Relaxed)
+    }
+
+    /// Runs work that may call the API server as the proxy. All tenants' logins share that account's priority there.
+    pub(super) async fn on_proxys_account<T>(
+        &self,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        let busy =
+            |_| Status::too_many_requests("rate", format!("tenant {:?} has too many look-ups waiting", self.name));
+        let _turn = timeout(OWN_CALL_WAIT, self.own_calls.acquire()).await.map_err(busy)?;
+        work.await
     }
 
     pub(super) fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
@@ -133,6 +150,7 @@ impl Tenants {
                 budget: Arc::default(),
                 requests: AtomicU64::new(0),
                 open: Default::default(),
+                own_calls: Semaphore::new(OWN_CALLS),
                 allowance,
             })
         });
