@@ -212,7 +212,7 @@ impl Grant {
             }
         }
         let claim = match self.basis {
-            Basis::Namespaced(request) => Claim::right(true, request),
+            Basis::Namespaced(request) => Claim::right(true, request, Box::default()),
             Basis::ClusterWide { question, elsewhere, unconfirmed, epoch } => {
                 // The ledger's copy is shared by all of the user's watches.
                 let unconfirmed = if unconfirmed == epoch.view { epoch.view.clone() } else { unconfirmed };

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::{
     Access, Question, Receipt,
     changes::Change,
+    reviews::Selectors,
     view::{Elsewhere, View, World},
 };
 use crate::{
@@ -27,7 +28,7 @@ const FIRST_REVIEW: Duration = Duration::ZERO;
 
 pub(super) enum Claim {
     /// One permission. `by_rbac` is false while only the server is known to allow it.
-    Right { request: Box<Attributes>, by_rbac: AtomicBool, reviewed: AtomicBool },
+    Right { request: Box<Attributes>, selectors: Selectors, by_rbac: AtomicBool, reviewed: AtomicBool },
     /// A cluster-wide watch. `unconfirmed` is its view before any review took parts away.
     View { question: Question, elsewhere: Elsewhere, unconfirmed: View, receipt: Receipt },
 }
@@ -154,10 +155,11 @@ impl Access {
         self: &Arc<Self>,
         identity: &Arc<Identity>,
         request: Attributes,
+        selectors: Selectors,
         control: &Arc<Control>,
     ) -> LeaseGuard {
         let world = self.world();
-        let claim = Claim::right(world.index.allows(identity, &request), request);
+        let claim = Claim::right(world.index.allows(identity, &request), request, selectors);
         self.lease(&world, identity.clone(), claim, control)
     }
 
@@ -190,8 +192,8 @@ impl Access {
     async fn still_allowed(&self, lease: &Lease) -> Result<bool, Status> {
         let world = self.world();
         match &lease.claim {
-            Claim::Right { request, reviewed, .. } if !reviewed.load(Relaxed) => {
-                let allowed = self.reviews.ask(&lease.identity, request).await?.allows();
+            Claim::Right { request, selectors, reviewed, .. } if !reviewed.load(Relaxed) || !selectors.is_empty() => {
+                let allowed = self.reviews.ask_with(&lease.identity, request, selectors).await?.allows();
                 reviewed.store(true, Relaxed);
                 Ok(allowed)
             }
@@ -205,9 +207,10 @@ impl Access {
 }
 
 impl Claim {
-    pub fn right(by_rbac: bool, request: Attributes) -> Self {
+    pub fn right(by_rbac: bool, request: Attributes, selectors: Selectors) -> Self {
         Self::Right {
             request: Box::new(request),
+            selectors,
             by_rbac: AtomicBool::new(by_rbac),
             reviewed: AtomicBool::new(by_rbac),
         }

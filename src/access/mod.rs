@@ -103,8 +103,10 @@ impl Access {
     /// `subjects` are those whose rights may differ; `None` is everybody, for a new config.
     fn change_world(&self, state: &mut State, world: World, subjects: Option<Subjects>, revision: u64) {
         let before = std::mem::replace(&mut state.world, Arc::new(world));
-        if self.health.is_synced() && subjects.as_ref().is_none_or(|subjects| subjects.len() > 0) {
-            state.leases.of(subjects.as_ref()).for_each(|lease| lease.reconsider(&state.world));
+        state.leases.of(subjects.as_ref()).for_each(|lease| lease.reconsider(&state.world));
+        if !self.health.is_synced() {
+            state.log.start_no_earlier_than(revision);
+        } else if subjects.as_ref().is_none_or(|subjects| subjects.len() > 0) {
             for evicted in state.log.record(before, subjects, revision, self.revision()) {
                 state.leases.end_doubted(&evicted);
             }

@@ -25,6 +25,9 @@ const LAG_LIFE: Duration = Duration::from_millis(200);
 const MAX_CACHE_BYTES: u64 = 128 << 20;
 const CONCURRENT_REVIEWS: usize = 8;
 
+/// A watch's selectors by parameter. The Node authorizer and webhooks can allow a watch because of them.
+pub(super) type Selectors = Box<[(&'static str, String)]>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Answer {
     AllowedByRbac,
@@ -62,6 +65,15 @@ impl Reviews {
     }
 
     pub async fn ask(&self, identity: &Identity, request: &Attributes) -> Result<Answer, Status> {
+        self.ask_with(identity, request, &Selectors::default()).await
+    }
+
+    pub async fn ask_with(
+        &self,
+        identity: &Identity,
+        request: &Attributes,
+        selectors: &Selectors,
+    ) -> Result<Answer, Status> {
         #[derive(Deserialize)]
         struct Review {
             status: Verdict,
@@ -74,7 +86,7 @@ impl Reviews {
             reason: String,
         }
         let Attributes { verb, kind, subresource, namespace, name } = request;
-        let review = json!({
+        let mut review = json!({
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SubjectAccessReview",
             "spec": {
@@ -85,6 +97,9 @@ impl Reviews {
                 },
             },
         });
+        for (key, selector) in selectors {
+            review["spec"]["resourceAttributes"][key] = json!({"rawSelector": selector});
+        }
         self.metrics.access_reviews.inc();
         let Review { status } =
             self.upstream.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;

@@ -78,8 +78,6 @@ impl Observer for Indexer {
             for feed in self.access.feeds.running() {
                 tokio::spawn(async move { feed.probe().await });
             }
-        } else if !self.access.health.is_synced() {
-            state.log.start_no_earlier_than(revision);
         }
     }
 }

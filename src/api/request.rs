@@ -71,6 +71,11 @@ impl Attributes {
         Self { verb, kind, subresource: String::new(), namespace: String::new(), name: String::new() }
     }
 
+    /// Whether a pod, service or node answers, not the API server.
+    pub fn reaches_workload(&self) -> bool {
+        self.subresource == "proxy"
+    }
+
     pub fn with_verb(&self, verb: &'static str) -> Self {
         Self { verb, ..self.clone() }
     }

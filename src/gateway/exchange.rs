@@ -152,12 +152,16 @@ impl Exchange {
         }
 
         let mut supervised = Supervised::new(self.control.clone(), self.is_watch() || !self.is_stream());
-        if self.is_stream() && (code.is_success() || code.is_informational()) {
+        // A workload can go on sending after any status.
+        let from_workload = self.object.as_ref().is_some_and(Attributes::reaches_workload);
+        if self.is_stream() && (code.is_success() || code.is_informational() || from_workload) {
             let gauge = if self.route == Route::Forwarded { &metrics.forwarded_streams } else { &metrics.watches };
             self.gauge = Some(Raised::new(gauge));
             if let Some(caller) = &self.record.caller {
                 let needs = std::mem::take(&mut self.impersonation_needs).into_iter();
-                self.leases.extend(needs.map(|need| self.gateway.access.lease_right(caller, need, &self.control)));
+                self.leases.extend(
+                    needs.map(|need| self.gateway.access.lease_right(caller, need, Box::default(), &self.control)),
+                );
             }
             self.leases.shrink_to_fit();
             supervised.session = self.session.take();

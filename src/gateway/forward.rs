@@ -1,5 +1,7 @@
 //! Sending a request to the API server as its caller, and streaming the answer back.
 
+use std::{future::poll_fn, task::Poll};
+
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Version, header};
 use hyper::upgrade::OnUpgrade;
 
@@ -95,11 +97,26 @@ impl Gateway {
         exchange.slot = Some(call.tenant.open(usage)?);
         exchange.route = Route::Forwarded;
         if let Some(RequestInfo { attributes, .. }) = call.info.filter(|_| usage == Usage::Stream) {
-            exchange.leases.push(self.access.lease_right(&call.identity, attributes.clone(), &exchange.control));
+            let selectors = ["fieldSelector", "labelSelector"].into_iter().filter(|_| attributes.verb == "watch");
+            let selectors =
+                selectors.filter_map(|key| Some((key, call.query.get(key).filter(|it| !it.is_empty())?.to_owned())));
+            let lease =
+                self.access.lease_right(&call.identity, attributes.clone(), selectors.collect(), &exchange.control);
+            exchange.leases.push(lease);
         }
         request.headers_mut().insert(AUDIT_ID, exchange.audit_id());
 
-        let mut response = self.upstream.send_as(&call.identity, lane, request).await.map_err(|error| {
+        // An upload to a workload can go on for long before any response.
+        let revoked = poll_fn(|context| {
+            exchange.control.register(context.waker());
+            call.info.filter(|_| exchange.control.is_stopped()).map_or(Poll::Pending, Poll::Ready)
+        });
+        let answer = tokio::select! {
+            biased;
+            answer = self.upstream.send_as(&call.identity, lane, request) => answer,
+            info = revoked => return Err(call.forbidden(&info.attributes, "the grant was withdrawn")),
+        };
+        let mut response = answer.map_err(|error| {
             if error.sent && !call.parts.method.is_safe() {
                 Status::outcome_unknown(format!("{error}; the request may have taken effect"))
             } else {
@@ -121,7 +138,7 @@ impl Gateway {
     fn check_not_about_proxy(&self, call: &Call<'_>, response: &Response<Body>) -> Result<(), Status> {
         // The server adds this header once it has accepted the proxy's credential and its impersonation.
         let accepted = response.headers().contains_key("x-kubernetes-pf-flowschema-uid");
-        let from_workload = call.info.is_some_and(|info| info.attributes.subresource == "proxy");
+        let from_workload = call.info.is_some_and(|info| info.attributes.reaches_workload());
         match response.status() {
             _ if accepted || from_workload => Ok(()),
             StatusCode::UNAUTHORIZED => Err(credential_refused()),

@@ -113,6 +113,7 @@ impl Gateway {
 
         let outcome = async {
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
+            let _ = peer.authenticated.set(());
             let caller = session.identity.clone();
             exchange.authenticated(session);
             let identity = self.impersonate(&caller, &parts, &mut exchange).await?;

@@ -47,12 +47,16 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
 /// hyper's header timeout also runs between HTTP/1.1 requests, so it has to outlast a client's idle connections.
 const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer than a login can take, and all that a client without a valid credential gets of a connection.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The other end of one connection.
 pub struct Peer {
     pub id: u64,
     pub address: IpAddr,
     pub certificate: Option<ClientCertificate>,
+    /// Set by the handler. Until then the connection's time is limited.
+    pub authenticated: OnceLock<()>,
     /// What the handler remembers about this connection.
     state: OnceLock<Box<dyn Any + Send + Sync>>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts as one.
@@ -61,7 +65,7 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(id: u64, address: IpAddr) -> Self {
-        Self { id, address, certificate: None, state: OnceLock::new(), _slot: None }
+        Self { id, address, certificate: None, authenticated: OnceLock::new(), state: OnceLock::new(), _slot: None }
     }
 
     /// There is room for one type, whichever is asked for first.
@@ -117,7 +121,7 @@ impl Listener {
         };
         let (handler, peer, spoke) = (self.handler.clone(), Arc::new(peer), Arc::new(OnceLock::new()));
         let service = service_fn({
-            let spoke = spoke.clone();
+            let (spoke, peer) = (spoke.clone(), peer.clone());
             move |request: Request<Incoming>| {
                 let _ = spoke.set(());
                 let request = request.map(|body| {
@@ -132,7 +136,10 @@ impl Listener {
         });
         let silent = async {
             Box::pin(tokio::time::sleep(self.handshake_timeout)).await;
-            if spoke.get().is_some() {
+            if spoke.get().is_some() && peer.authenticated.get().is_none() {
+                Box::pin(tokio::time::sleep(STRANGER_TIMEOUT)).await;
+            }
+            if peer.authenticated.get().is_some() {
                 std::future::pending::<()>().await;
             }
             self.metrics.refusals.count("handshake_timeout");
