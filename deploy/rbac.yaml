@@ -1,4 +1,4 @@
-# The proxy's own account.
+# Generated from deploy/helm/tenantmux by scripts/generate-manifests. Do not edit.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -8,14 +8,29 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: tenantmux
-  namespace: tenantmux
+  namespace: "tenantmux"
+  labels:
+    app.kubernetes.io/name: tenantmux
+    app.kubernetes.io/instance: "tenantmux"
+    app.kubernetes.io/version: "0.1.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: tenantmux
+  labels:
+    app.kubernetes.io/name: tenantmux
+    app.kubernetes.io/instance: "tenantmux"
+    app.kubernetes.io/version: "0.1.0"
 rules:
-  # Feeds. The four RBAC types and Namespaces are required; any other type that is left out is forwarded.
+  # To work out what each caller may see.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # The types to cache. Reads of any other type are forwarded.
   - apiGroups: ["*"]
     resources: ["*"]
     verbs: [list, watch]
@@ -25,6 +40,9 @@ rules:
     verbs: [get]
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
+    verbs: [get]
+  # Kubernetes' default roles allow these too, unless a cluster has withdrawn them.
+  - nonResourceURLs: [/readyz, /api, /api/*, /apis, /apis/*, /openid/v1/jwks]
     verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -44,6 +62,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: tenantmux
+  labels:
+    app.kubernetes.io/name: tenantmux
+    app.kubernetes.io/instance: "tenantmux"
+    app.kubernetes.io/version: "0.1.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -51,4 +73,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: tenantmux
-    namespace: tenantmux
+    namespace: "tenantmux"

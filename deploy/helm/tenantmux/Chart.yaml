@@ -1,0 +1,8 @@
+apiVersion: v2
+name: tenantmux
+description: A multi-tenant access proxy for Kubernetes, with many tenants on one upstream watch
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
+keywords: [proxy, multi-tenancy, rbac]

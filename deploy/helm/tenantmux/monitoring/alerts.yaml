@@ -1,0 +1,92 @@
+groups:
+  - name: tenantmux
+    rules:
+      - alert: TenantmuxAbsent
+        expr: absent(tenantmux_build_info)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of tenantmux is being scraped. Check its pods and its NetworkPolicy.
+
+      - alert: TenantmuxRbacStale
+        expr: tenantmux_rbac_holding == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot confirm RBAC, so it holds watches back. Check the API server and etcd."
+
+      - alert: TenantmuxAuthorizationDisagrees
+        expr: increase(tenantmux_authorization_disagreements_total[30m]) > 0 or tenantmux_authorization_disagreement == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} served a read that the API server denies. Set authorization.confirm."
+
+      - alert: TenantmuxUnavailable
+        expr: |
+          sum without (reason) (rate(tenantmux_refusals_total{reason=~"unavailable|proxy_credential"}[5m]))
+            / sum without (route, code) (rate(tenantmux_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of requests. Its log names the cause."
+
+      - alert: TenantmuxFeedDown
+        expr: tenantmux_feed_lag_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch {{ $labels.resource }}, so tenants get no events for it."
+
+      - alert: TenantmuxConfigInvalid
+        expr: tenantmux_config_valid == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses its config file and keeps the old one. A new pod would not start."
+
+      - alert: TenantmuxReloadFailed
+        expr: increase(tenantmux_reloads_total{what=~"tls|upstream", result="failed"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its {{ $labels.what }} files and kept the old ones."
+
+      - alert: TenantmuxCertificateExpiring
+        expr: tenantmux_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has less than 14 days left."
+
+      - alert: TenantmuxConnectionsRefused
+        expr: increase(tenantmux_refusals_total{reason="connections"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at --max-connections. Raise it, or add replicas."
+
+      - alert: TenantmuxTenantLimited
+        expr: rate(tenantmux_refusals_total{reason=~"rate|watches|lists|buffered_bytes"}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenant of {{ $labels.instance }} stays at its {{ $labels.reason }} limit. The audit log names it."
+
+      - alert: TenantmuxSlowReaders
+        expr: rate(tenantmux_watch_ends_total{reason="slow_reader"}[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps closing watches that fall behind. The audit log names their tenant."
+
+      - alert: TenantmuxWatchesExpiring
+        expr: sum without (reason) (rate(tenantmux_watch_ends_total{reason=~"relisted|too_old|feed_stopped"}[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps making clients list again. Check cache.historyBytes and cache.maxBytes."
+
+      - alert: TenantmuxAuditEventsLost
+        expr: increase(tenantmux_audit_dropped_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} lost audit events, because its log is too slow or failed."
