@@ -18,10 +18,12 @@ test: control-plane binaries ## Run every test
 	cd tests/clients && go test -count=1 -timeout=20m ./...
 	"$(TARGET)/debug/loadtests" --scale tiny --proxy-bin "$(TENANTMUX_BIN)" --out "$(TARGET)/bench-tiny"
 
-lint: ## Check formatting, clippy and go vet
+lint: ## Check formatting, clippy, go vet, licences and the generated manifests
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	cd tests/clients && ! gofmt -l . | grep . && go vet ./...
+	deny=$$(scripts/install-tool cargo-deny) && "$$deny" --workspace --locked check licenses bans sources
+	scripts/generate-manifests --check
 
 # One scenario holds 2,000 connections, more than the usual soft limit on open files.
 bench: control-plane ## Compare the proxy with the API server; BENCH="fan-out --runs 1" narrows it
