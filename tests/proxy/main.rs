@@ -1,5 +1,8 @@
 //! The `tenantmux` binary against a real kube-apiserver. One test binary, so that most tests share a control plane.
 
+mod chart;
+mod monitoring;
+
 fn proxy() -> testbed::ProxyBuilder {
     testbed::Proxy::builder(env!("CARGO_BIN_EXE_tenantmux"))
 }
