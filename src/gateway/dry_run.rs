@@ -23,8 +23,9 @@ use crate::{
 const MAX_BODY_BYTES: usize = 128 * 1024;
 const MEMORY: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 32 << 20;
-/// Flux runs several dry runs at once, so the binding's can overtake the Role's.
-const ROLE_WAIT: Duration = Duration::from_millis(500);
+/// Flux runs several dry runs at once, so the binding's can overtake the Role's, by seconds on a busy server.
+/// Only a dry run that fails anyway waits this long.
+const ROLE_WAIT: Duration = Duration::from_secs(3);
 const RESCUE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Every authenticated user holds its rules, and so may bind it.
 const STAND_IN: &str = "system:basic-user";

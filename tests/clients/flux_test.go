@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fluxcd/cli-utils/pkg/flowcontrol"
 	"github.com/fluxcd/pkg/ssa"
@@ -142,6 +143,15 @@ func TestFluxAppliesARoleWithItsBinding(t *testing.T) {
 		check(t, equal(answer.RoleRef, rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: "app"}))
 		check(t, equal(len(result.Warnings()), 1))
 		check(t, c.storedRBAC(t, f.home).match(nil))
+	})
+
+	t.Run("a busy server holds the Role's dry run back", func(t *testing.T) {
+		f := newFlux(t, c, p.as, manageRBAC, readConfigMaps)
+		early, outcome := binding(t, f.home, "app"), make(chan error, 1)
+		go func() { outcome <- f.dryRun(t, early) }()
+		time.Sleep(time.Second)
+		check(t, f.dryRun(t, role(t, f.home, "app", "configmaps")))
+		check(t, <-outcome)
 	})
 
 	t.Run("Flux finds that the server has flow control", func(t *testing.T) {
