@@ -1,6 +1,7 @@
 //! The `tenantmux` binary against a real kube-apiserver. One test binary, so that most tests share a control plane.
 
 mod chart;
+mod hardening;
 mod monitoring;
 
 fn proxy() -> testbed::ProxyBuilder {
