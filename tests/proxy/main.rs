@@ -3,6 +3,7 @@
 mod chart;
 mod hardening;
 mod monitoring;
+mod tenants;
 
 fn proxy() -> testbed::ProxyBuilder {
     testbed::Proxy::builder(env!("CARGO_BIN_EXE_tenantmux"))

@@ -1,0 +1,82 @@
+//! `tenantmux explain`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use testbed::{ControlPlane, Endpoint, Output, Rule};
+
+use super::support::{CONFIG_MAPS, Team, follow, tenantmux};
+
+async fn explain(cluster: &ControlPlane, server: &Endpoint, team: &Team, arguments: &[&str]) -> Result<Output> {
+    let kubeconfig = cluster.kubeconfig(server, &team.account.token, None)?.display().to_string();
+    tenantmux(&[&["explain", "--kubeconfig", &kubeconfig], arguments].concat()).await
+}
+
+#[tokio::test]
+async fn report_names_bindings_narrowing_and_gaps_and_nothing_of_other_tenants() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (team, other) = Team::pair(cluster).await?;
+    let (list_only, hidden) = (cluster.namespace("listed").await?, cluster.namespace("hidden").await?);
+    let listing = cluster.grant(&team.account, Some(&list_only), &[Rule::new(&["list"], &["configmaps"])]).await?;
+    let pushed = cluster.grant(&team.account, Some(&hidden), &[Rule::read(&["configmaps"])]).await?;
+    let neighbour = cluster.grant(&other.account, Some(&team.namespace), &[Team::rule()]).await?;
+    let patterns = json!([team.namespace, "listed-*"]);
+    let config = json!({
+        "tenants": [team.entry(json!({"namespaces": patterns})), other.entry(json!({}))],
+        "resources": {"secrets": {"cache": "forward"}},
+    });
+    let proxy = crate::proxy().config(&config.to_string()).start(cluster).await?;
+    let ask = async |arguments: &[&str]| anyhow::Ok(explain(cluster, &proxy.endpoint(), &team, arguments).await?.stdout);
+
+    let printed = ask(&["cm", "--output=json"]).await?;
+    let report: Value = serde_json::from_str(&printed)?;
+    for (pointer, expected) in [
+        ("/identity/username", json!(team.account.user_name())),
+        ("/tenant", json!(team.namespace)),
+        ("/cached", json!(true)),
+        ("/access/list", json!({"namespaces": {&team.namespace: "*", &list_only: "*"}})),
+        ("/access/watch", json!({"namespaces": {&team.namespace: "*"}})),
+        ("/access/listOnly", json!({"namespaces": {&list_only: "*"}})),
+    ] {
+        assert_eq!(report.pointer(pointer), Some(&expected), "{pointer} of {report}");
+    }
+
+    let table = ask(&["configmaps"]).await?;
+    let rows: Vec<_> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for expected in [
+        format!("User: {}", team.account.user_name()),
+        "Cached: yes".to_owned(),
+        format!("Can watch: {}", team.namespace),
+        format!("List only: {list_only};"),
+        format!("{} {name} Role/{name} watch all yes", team.namespace, name = team.grant.name),
+        format!("{list_only} {name} Role/{name} list all yes", name = listing.name),
+        format!("{hidden} {name} Role/{name} list all no", name = pushed.name),
+    ] {
+        assert!(rows.iter().any(|row| row.starts_with(&expected)), "no {expected:?} in\n{table}");
+    }
+    assert!(rows.iter().any(|row| row.starts_with("Narrowed to:") && row.contains("listed-*")), "{table}");
+    for foreign in [&other.namespace, &other.grant.name, &neighbour.name] {
+        assert!(!table.contains(foreign) && !printed.contains(foreign), "{foreign} is revealed");
+    }
+    let _watch = follow(&other.client(&proxy), CONFIG_MAPS).await?;
+    assert_eq!(ask(&["cm", "--output=json"]).await?, printed, "it shows what another tenant does");
+
+    assert!(ask(&["secrets"]).await?.contains("no, because the proxy's config says `cache: forward`"));
+    assert!(ask(&["deploy"]).await?.contains("No binding lets this user list or watch deployments.apps"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn mistakes_get_errors_that_name_them() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+    for (server, arguments, words) in [
+        (proxy.endpoint(), &["widgets-of-nobody"][..], "no resource type"),
+        (proxy.endpoint(), &["pods", "--as=admin"], "cannot impersonate"),
+        (cluster.endpoint(), &["pods"], "is not a tenantmux proxy"),
+    ] {
+        let output = explain(cluster, &server, &team, arguments).await?;
+        assert!(!output.status.success() && output.stderr.contains(words), "{output:?}");
+    }
+    Ok(())
+}

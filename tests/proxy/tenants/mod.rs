@@ -1,0 +1,16 @@
+//! Onboarding, limiting, debugging and offboarding tenants.
+
+mod audit;
+mod authorizers;
+mod certificates;
+mod check;
+mod explain;
+mod kubeconfig;
+mod limits;
+mod logins;
+mod oidc;
+mod reload;
+mod streams;
+pub mod support;
+mod views;
+mod webhook;

@@ -1,0 +1,152 @@
+//! JWTs of issuers that the API server has never heard of.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Result;
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use testbed::{ControlPlane, Subject, scratch_dir, unique};
+
+use super::support::{
+    CONFIG_MAPS, Team, await_endings, await_status, expect_end, follow, metric, namespaces_seen, reconfigure, who_am_i,
+};
+
+/// Its URL is only a name: the keys are in a file.
+struct Issuer {
+    url: String,
+    key_id: String,
+    key: Ed25519KeyPair,
+    dir: TempDir,
+}
+
+impl Issuer {
+    fn new() -> Result<Self> {
+        let url = format!("https://{}.invalid", unique("issuer"));
+        let issuer = Self { url, key_id: unique("key"), key: Ed25519KeyPair::generate()?, dir: scratch_dir("issuer")? };
+        issuer.publish()?;
+        Ok(issuer)
+    }
+
+    fn rotate(&mut self) -> Result<()> {
+        (self.key_id, self.key) = (unique("key"), Ed25519KeyPair::generate()?);
+        self.publish()
+    }
+
+    fn keys_file(&self) -> PathBuf {
+        self.dir.path().join("keys.json")
+    }
+
+    fn publish(&self) -> Result<()> {
+        let x = URL_SAFE_NO_PAD.encode(self.key.public_key());
+        let draft = self.dir.path().join("draft");
+        fs::write(&draft, json!({"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": self.key_id, "x": x}]}).to_string())?;
+        Ok(fs::rename(draft, self.keys_file())?)
+    }
+
+    fn entry(&self, prefix: &str) -> Value {
+        json!({
+            "issuer": {"url": self.url, "audiences": ["proxy"], "jwksFile": self.keys_file()},
+            "claimMappings": {
+                "username": {"claim": "sub", "prefix": prefix},
+                "groups": {"claim": "groups", "prefix": prefix},
+            },
+        })
+    }
+
+    /// A token for `ann` in `group`, with `changes` to its claims.
+    fn token(&self, group: &str, changes: &Value) -> String {
+        let mut claims = json!({"iss": self.url, "aud": "proxy", "sub": "ann", "groups": [group], "exp": now() + 3600});
+        for (claim, value) in changes.as_object().into_iter().flatten() {
+            claims[claim] = value.clone();
+        }
+        let parts = [json!({"alg": "EdDSA", "kid": self.key_id}), claims];
+        let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(self.key.sign(signed.as_bytes())))
+    }
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+/// A team whose rights also go to the group `oidc:NAMESPACE`.
+async fn team_with_group(cluster: &ControlPlane) -> Result<Team> {
+    let team = Team::onboard(cluster).await?;
+    cluster.grant(Subject::Group(format!("oidc:{}", team.namespace)), Some(&team.namespace), &[Team::rule()]).await?;
+    Ok(team)
+}
+
+#[tokio::test]
+async fn each_issuer_maps_its_own_claims_and_bad_tokens_are_refused() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (team, prefixed, bare) = (team_with_group(cluster).await?, Issuer::new()?, Issuer::new()?);
+    let config = json!({"authentication": {"jwt": [prefixed.entry("oidc:"), bare.entry("")]}});
+    let proxy = crate::proxy().config(&config.to_string()).start(cluster).await?;
+
+    let ann = proxy.client(&prefixed.token(&team.namespace, &json!({})));
+    let groups = [&format!("oidc:{}", team.namespace), "system:authenticated"];
+    assert_eq!(who_am_i(&ann).await?, json!({"username": "oidc:ann", "groups": groups}));
+    assert_eq!(namespaces_seen(&ann).await?, [&*team.namespace]);
+    ann.post(&team.config_maps(), &json!({"metadata": {"name": "written"}})).json().await?;
+
+    let namesake = proxy.client(&bare.token(&team.namespace, &json!({})));
+    assert_eq!(who_am_i(&namesake).await?["username"], "ann");
+    assert_eq!(namesake.get(CONFIG_MAPS).send().await?.status, 403);
+
+    for changes in [
+        json!({"aud": "another"}),
+        json!({"exp": now() - 5}),
+        json!({"iss": prefixed.url}),
+        json!({"sub": team.account.user_name()}),
+        json!({"groups": ["system:masters"]}),
+    ] {
+        let reply = proxy.client(&bare.token("staff", &changes)).get(CONFIG_MAPS).send().await?;
+        assert_eq!(reply.status, 401, "{changes}");
+    }
+    assert_eq!(metric(&proxy, "token_reviews_total", &[]).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn served_and_forwarded_streams_end_when_their_token_expires() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (team, issuer) = (team_with_group(cluster).await?, Issuer::new()?);
+    let config =
+        json!({"authentication": {"jwt": [issuer.entry("oidc:")]}, "resources": {"secrets": {"cache": "forward"}}});
+    let proxy = crate::proxy().config(&config.to_string()).start(cluster).await?;
+    let mut lasting = follow(&proxy.client(&issuer.token(&team.namespace, &json!({}))), CONFIG_MAPS).await?;
+
+    let expiry = now() + 6;
+    let brief = proxy.client(&issuer.token(&team.namespace, &json!({"exp": expiry})));
+    let secrets = team.secrets();
+    let (served, forwarded) = tokio::try_join!(follow(&brief, CONFIG_MAPS), follow(&brief, &secrets))?;
+    tokio::try_join!(expect_end(served, None), expect_end(forwarded, None))?;
+
+    assert!((expiry..expiry + 15).contains(&now()), "they ended {} s after the expiry", now() - expiry);
+    await_endings(&proxy, "credential_expired", 2).await?;
+    assert_eq!(brief.get(CONFIG_MAPS).send().await?.status, 401);
+    team.expect_delivery(cluster, &mut lasting).await
+}
+
+#[tokio::test]
+async fn withdrawing_a_key_or_an_issuer_ends_its_streams() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (team, mut issuer) = (team_with_group(cluster).await?, Issuer::new()?);
+    let config = json!({"authentication": {"jwt": [issuer.entry("oidc:")], "reviewInterval": "1s"}});
+    let proxy = crate::proxy().config(&config.to_string()).start(cluster).await?;
+    let old = proxy.client(&issuer.token(&team.namespace, &json!({})));
+    let watch = follow(&old, CONFIG_MAPS).await?;
+
+    issuer.rotate()?;
+    expect_end(watch, None).await?;
+    assert_eq!(old.get(CONFIG_MAPS).send().await?.status, 401);
+    let new = proxy.client(&issuer.token(&team.namespace, &json!({})));
+    let watch = follow(&new, CONFIG_MAPS).await?;
+
+    reconfigure(&proxy, &json!({"authentication": {"reviewInterval": "1s"}})).await?;
+    expect_end(watch, None).await?;
+    await_status(&new, CONFIG_MAPS, 401).await?;
+    await_endings(&proxy, "credential_revoked", 2).await
+}
