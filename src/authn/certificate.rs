@@ -20,5 +20,7 @@ pub(super) fn session(certificate: &ClientCertificate) -> Option<Session> {
     let groups = leaf.subject().iter_organization().map(text).collect::<Option<_>>()?;
     let identity = Identity::new(user, None, groups, BTreeMap::new()).ok()?;
     let expires = SystemTime::UNIX_EPOCH + Duration::from_secs(leaf.validity().not_after.timestamp().try_into().ok()?);
+    // The verifier counts whole seconds, so it still trusts a certificate whose streams have just been ended.
     Some(Session::new(identity, Credential::Certificate(certificate.clone()), Some(expires)))
+        .filter(|session| !session.has_expired())
 }
