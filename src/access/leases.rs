@@ -61,6 +61,16 @@ impl Lease {
         }
     }
 
+    /// A forwarded cluster-wide watch has no view to compare, so any change to its tenant's narrowing ends it.
+    pub(super) fn reconsider_narrowing(&self, before: &World, now: &World) {
+        if let Claim::Right { request, .. } = &self.claim
+            && (request.verb, &*request.namespace) == ("watch", "")
+            && before.namespaces_of(&self.identity) != now.namespaces_of(&self.identity)
+        {
+            self.control.end(Ending::ScopeChanged);
+        }
+    }
+
     fn doubts(&self) -> &[Arc<Change>] {
         match &self.claim {
             Claim::View { receipt, .. } => &receipt.doubts,

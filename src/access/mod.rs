@@ -97,6 +97,7 @@ impl Access {
     pub fn reconfigure(&self, config: Arc<Config>) {
         let mut state = self.state.lock();
         let world = World { index: state.world.index.clone(), config };
+        state.leases.of(None).for_each(|lease| lease.reconsider_narrowing(&state.world, &world));
         self.change_world(&mut state, world, None, self.revision());
     }
 

@@ -56,8 +56,11 @@ pub(super) struct View {
 impl World {
     pub fn narrowing(&self, question: &Question) -> Option<&NamespacePatterns> {
         let Question { identity, kind, .. } = question;
-        let tenant = self.config.tenant_of(identity.user(), identity.groups())?;
-        tenant.namespaces.as_ref().filter(|_| kind.namespaced || kind.key.is_namespaces())
+        self.namespaces_of(identity).filter(|_| kind.namespaced || kind.key.is_namespaces())
+    }
+
+    pub fn namespaces_of(&self, identity: &Identity) -> Option<&NamespacePatterns> {
+        self.config.tenant_of(identity.user(), identity.groups())?.namespaces.as_ref()
     }
 
     pub fn view(&self, question: &Question, elsewhere: Elsewhere) -> View {
