@@ -25,7 +25,8 @@ async fn report_names_bindings_narrowing_and_gaps_and_nothing_of_other_tenants()
         "resources": {"secrets": {"cache": "forward"}},
     });
     let proxy = crate::proxy().config(&config.to_string()).start(cluster).await?;
-    let ask = async |arguments: &[&str]| anyhow::Ok(explain(cluster, &proxy.endpoint(), &team, arguments).await?.stdout);
+    let ask =
+        async |arguments: &[&str]| anyhow::Ok(explain(cluster, &proxy.endpoint(), &team, arguments).await?.stdout);
 
     let printed = ask(&["cm", "--output=json"]).await?;
     let report: Value = serde_json::from_str(&printed)?;

@@ -61,7 +61,12 @@ async fn argo_cd_and_flux_secrets_are_accepted_and_hold_working_credentials() ->
     let stored = async |format: &str| {
         let flags = ["--format", format, "--name", format, "--secret-namespace", &team.namespace];
         let printed = issue(cluster, &proxy, &team, &flags).await?;
-        cluster.admin().request(http::Method::POST, &team.secrets()).body("application/yaml", printed.stdout).json().await
+        cluster
+            .admin()
+            .request(http::Method::POST, &team.secrets())
+            .body("application/yaml", printed.stdout)
+            .json()
+            .await
     };
 
     let flux = stored("flux").await?;

@@ -11,7 +11,8 @@ use super::support::{
 };
 
 async fn limiting(cluster: &ControlPlane, team: &Team, limits: Value) -> Result<Proxy> {
-    let config = json!({"tenants": [team.entry(json!({"limits": limits}))], "resources": {"secrets": {"cache": "forward"}}});
+    let config =
+        json!({"tenants": [team.entry(json!({"limits": limits}))], "resources": {"secrets": {"cache": "forward"}}});
     crate::proxy().config(&config.to_string()).start(cluster).await
 }
 

@@ -36,7 +36,8 @@ async fn losing_the_right_to_impersonate_ends_streams_that_used_it() -> Result<(
     let cluster = ControlPlane::shared().await?;
     let team = Team::onboard(cluster).await?;
     let agent = cluster.service_account(&team.namespace, "agent").await?;
-    let right = cluster.grant(&agent, Some(&team.namespace), &[Rule::new(&["impersonate"], &["serviceaccounts"])]).await?;
+    let right =
+        cluster.grant(&agent, Some(&team.namespace), &[Rule::new(&["impersonate"], &["serviceaccounts"])]).await?;
     let proxy = crate::proxy().config(FORWARD_SECRETS).start(cluster).await?;
     let as_team = |collection: &str| {
         let request = proxy.client(&agent.token).get(&format!("{collection}?watch=1&resourceVersion=0"));
