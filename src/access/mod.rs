@@ -46,6 +46,8 @@ pub struct Access {
     rbac_feeds: OnceLock<Vec<Arc<Feed>>>,
     /// The highest revision known to exist. About a second old.
     revision: AtomicU64,
+    /// The highest revision that was known before etcd was restored, else 0.
+    lost_revision: AtomicU64,
 }
 
 struct State {
@@ -74,6 +76,7 @@ impl Access {
             health: Health::new(),
             rbac_feeds: OnceLock::new(),
             revision: AtomicU64::new(0),
+            lost_revision: AtomicU64::new(0),
         });
         access.start_feeds();
         tokio::spawn(access.clone().monitor());
@@ -92,6 +95,12 @@ impl Access {
     /// The cluster's revision, read after this call began.
     pub async fn current_revision(&self) -> Result<u64, Status> {
         self.probe(0).await
+    }
+
+    /// Whether a restore of etcd has undone `revision`. A watch from it would skip every event until it recurs.
+    pub async fn was_undone(&self, revision: u64) -> Result<bool, Status> {
+        let known = self.revision();
+        Ok(self.lost_revision.load(Relaxed) > known && revision > known && revision > self.current_revision().await?)
     }
 
     pub fn reconfigure(&self, config: Arc<Config>) {

@@ -71,7 +71,7 @@ impl Observer for Indexer {
         let mut state = self.access.state.lock();
         if restored {
             tracing::warn!(revision, "the cluster's revision went backwards, so every client has to list again");
-            self.access.revision.store(revision, Relaxed);
+            self.access.lost_revision.fetch_max(self.access.revision.swap(revision, Relaxed), Relaxed);
             self.access.ledger.clear();
             state.log.restart(revision);
             state.leases.end_all();

@@ -67,6 +67,11 @@ impl Gateway {
         if resumes_from.is_none() && !grant.is_current() {
             return Ok(Served::Again);
         }
+        if let Some(revision) = resumes_from.filter(|_| !kind.own_revisions)
+            && self.access.was_undone(revision).await?
+        {
+            exchange.control.end(Ending::Relisted);
+        }
 
         let mut response = read.response(route, &presentation, exchange);
         let Read { call, kind, options, form, grant, .. } = read;
