@@ -1,6 +1,7 @@
 //! The `tenantmux` binary against a real kube-apiserver. One test binary, so that most tests share a control plane.
 
 mod chart;
+mod faults;
 mod hardening;
 mod monitoring;
 mod tenants;

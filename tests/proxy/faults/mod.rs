@@ -1,0 +1,13 @@
+//! Restarts, partitions, replicas, rotation, load and the stated limits.
+
+mod api_server;
+mod cache_limits;
+mod drain;
+mod etcd;
+mod late_rbac;
+mod listener_limits;
+mod load;
+mod network;
+mod old_versions;
+mod raw;
+mod rotation;
