@@ -1,5 +1,8 @@
 //! Feeding the RBAC index, and knowing whether it is current.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     sync::{
         Arc,
@@ -106,8 +109,10 @@ impl Access {
         self.health.holding.load(Relaxed)
     }
 
+    /// Probes go on succeeding beside a stalled watch, so the feeds' own lag counts too.
     pub fn staleness(&self) -> Duration {
-        self.health.confirmed.lock().elapsed()
+        let unconfirmed = self.health.confirmed.lock().elapsed();
+        self.rbac_feeds().iter().filter_map(|feed| feed.stats().down_for).fold(unconfirmed, Duration::max)
     }
 
     /// Fails if the index is too old to serve a new read from.

@@ -219,7 +219,8 @@ impl Runner {
         );
         let opened = Instant::now();
         let open = feed.context.upstream.open(None, self.lane(), &target, if as_table { TABLE } else { JSON });
-        let mut body = within(OPEN_TIMEOUT.min(length + OVERDUE), open).await?.into_body();
+        let response = within(OPEN_TIMEOUT.min(length + OVERDUE), open).await;
+        let mut body = response.inspect_err(|_| feed.mark_down_since(opened))?.into_body();
         let _counted = Raised::new(&feed.context.metrics.upstream_watches);
         // RBAC is trusted again only once what it missed has arrived.
         if feed.observer.is_none() || !self.replaying {
@@ -230,6 +231,7 @@ impl Runner {
         let mut lines = Lines::default();
         // The revision of the last event, while more with that revision may follow.
         let mut expiring = None;
+        let mut last_heard = opened;
         let mut overdue = std::pin::pin!(sleep_until(opened + length + OVERDUE));
         loop {
             if feed.was_restored() {
@@ -246,8 +248,12 @@ impl Runner {
                     feed.advance(expiring.take().unwrap_or_default());
                     continue;
                 }
-                () = &mut overdue => return Err(Status::unavailable("the API server's watch has stalled").into()),
+                () = &mut overdue => {
+                    feed.mark_down_since(last_heard);
+                    return Err(Status::unavailable("the API server's watch has stalled").into());
+                }
             };
+            last_heard = Instant::now();
             // What ends a watch that worked is a new failure, not one more of the last.
             if self.failing_since.is_some() && opened.elapsed() > Duration::from_secs(1) {
                 (self.failing_since, self.backoff) = (None, backoff());

@@ -274,6 +274,11 @@ impl Feed {
         state.failure = failure.cloned().or(state.failure.take());
     }
 
+    /// For a failure that showed only some time after it began.
+    pub(super) fn mark_down_since(&self, since: Instant) {
+        self.state.lock().down_since.get_or_insert(since);
+    }
+
     pub(super) fn apply(&self, change: Change, object: Arc<Object>) {
         if let Some(observer) = &self.observer {
             observer.changed(&[(&object, change != Change::Deleted)], object.revision);

@@ -1,0 +1,68 @@
+//! One RBAC watch that stalls on a healthy connection, which a real API server cannot be made to do.
+
+use futures_util::{future::BoxFuture, stream};
+use http::{Request, Response};
+use http_body_util::{BodyExt, StreamBody};
+
+use super::*;
+use crate::{
+    api::{Body, Query, full_body},
+    config::{Config, SharedConfig},
+    feed::Feeds,
+    metrics::Metrics,
+    upstream::{Lane, SendError, Transport, Upstream},
+};
+
+const EMPTY_LIST: &str = r#"{"apiVersion":"rbac.authorization.k8s.io/v1","metadata":{"resourceVersion":"1"}}"#;
+
+#[derive(Default)]
+struct QuietServer {
+    stalls: AtomicBool,
+    first_stall: Mutex<Option<Instant>>,
+}
+
+impl Transport for QuietServer {
+    fn send(&self, _: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
+        let query = Query::parse(request.uri().query().unwrap_or_default());
+        let body = match query.get("timeoutSeconds") {
+            None => full_body(EMPTY_LIST),
+            Some(_) if self.stalls.load(Relaxed) && request.uri().path().ends_with("/rolebindings") => {
+                self.first_stall.lock().get_or_insert_with(Instant::now);
+                StreamBody::new(stream::pending()).boxed_unsync()
+            }
+            Some(seconds) => StreamBody::new(stream::unfold(seconds.parse().unwrap(), async |seconds| {
+                sleep(Duration::from_secs(seconds)).await;
+                None
+            }))
+            .boxed_unsync(),
+        };
+        Box::pin(async { Ok(Response::new(body)) })
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_watch_stops_events_and_reads_within_the_bound() {
+    let (server, metrics) = (Arc::new(QuietServer::default()), Arc::new(Metrics::new()));
+    let (upstream, config) = (Upstream::new(server.clone()), Arc::new(Config::default()));
+    let bound = config.authorization.staleness_bound + Duration::from_millis(50);
+    let (feeds, issuer) = Feeds::start(upstream.clone(), SharedConfig::new(config.clone().into()), metrics.clone());
+    let access = Access::start(feeds, issuer, upstream, config, metrics);
+    until(|| !access.is_holding()).await;
+
+    server.stalls.store(true, Relaxed);
+    until(|| access.check_fresh().is_err()).await;
+    let unnoticed = server.first_stall.lock().unwrap().elapsed();
+    assert!(access.is_holding() && unnoticed <= bound, "reads were served for {unnoticed:?}");
+
+    server.stalls.store(false, Relaxed);
+    until(|| !access.is_holding()).await;
+    assert!(access.check_fresh().is_ok());
+}
