@@ -82,6 +82,12 @@ const OUTAGE_SIGNS: [&str; 8] = [
     "the server is currently unable",
 ];
 
+/// Quoted text does not count: it can come from the token, whose failure would then escape the login gate.
+fn tells_of_outage(error: &str) -> bool {
+    let error = error.replace(r"\\", "").replace(r#"\""#, "");
+    error.split('"').step_by(2).any(|unquoted| OUTAGE_SIGNS.iter().any(|sign| unquoted.contains(sign)))
+}
+
 /// `None` if the token is not valid. A token that names `audience` is checked for that one, not the server's own.
 pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> Result<Option<Session>, Status> {
     let claims = jwt::peek(token);
@@ -92,7 +98,7 @@ pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> 
         "spec": {"token": token, "audiences": for_proxy.then_some([audience])},
     });
     let Review { status } = upstream.review("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?;
-    if !status.authenticated && OUTAGE_SIGNS.iter().any(|sign| status.error.contains(sign)) {
+    if !status.authenticated && tells_of_outage(&status.error) {
         return Err(Status::unavailable("the API server could not check the token"));
     }
     if !status.authenticated || (for_proxy && !status.audiences.iter().any(|named| named == audience)) {
@@ -106,4 +112,15 @@ pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> 
     let expires = claims.and_then(|claims| claims.expires);
     let session = identity.ok().map(|identity| Session::new(identity, Credential::Token(token.into()), expires));
     Ok(session.filter(|session| !session.has_expired()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tells_of_outage;
+
+    #[test]
+    fn only_the_servers_own_words_tell_of_an_outage() {
+        assert!(tells_of_outage(r#"[invalid bearer token, Post "https://hook/": dial tcp: connection refused]"#));
+        assert!(!tells_of_outage(r#"token audiences ["a\\" "\" connection refused"] is invalid"#));
+    }
 }
