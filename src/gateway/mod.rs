@@ -99,6 +99,7 @@ impl Gateway {
         self.authenticator.prepare_for(&config.authentication)?;
         let config = Arc::new(config);
         self.config.store(config.clone());
+        self.tenants.reconfigure(&config);
         self.access.reconfigure(config);
         Ok(())
     }

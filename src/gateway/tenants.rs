@@ -1,6 +1,7 @@
 //! Tenants, the unit of limits: a configured entry, else a ServiceAccount's namespace, else the user.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -155,6 +156,14 @@ impl Tenants {
             })
         });
         tenant.clone()
+    }
+
+    /// Other limits are taken up by the next request. This one also binds watches that are already open.
+    pub(super) fn reconfigure(&self, config: &Config) {
+        let entries: HashMap<_, _> = config.tenants.iter().map(|entry| (&*entry.name, entry)).collect();
+        for tenant in &self.0 {
+            tenant.budget.set_limit(config.limits(entries.get(&*tenant.name).copied()).buffered_bytes);
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<Tenant>> {
