@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use testbed::{ControlPlane, Proxy, Reply, Rule, eventually};
 
-use crate::tenants::support::{Bulk, Team, await_endings, follow, resume, revision};
+use crate::tenants::support::{Bulk, Team, await_endings, await_metric, follow, reconfigure, resume, revision};
 
 async fn buffered_bytes(proxy: &Proxy) -> Result<u64> {
     let status = proxy.status().await?;
@@ -18,7 +18,7 @@ fn resident_bytes(proxy: &Proxy) -> Result<usize> {
     Ok(line.trim().trim_end_matches(" kB").parse::<usize>()? * 1024)
 }
 
-/// Large events stand in for many: it is their bytes that the limits count.
+/// Large events stand in for many: it is their bytes that the limits count. The limit comes by a reload.
 async fn stalled_watcher_is_closed(config: impl FnOnce(&Team) -> serde_json::Value) -> Result<()> {
     const BATCHES: usize = 20;
     const BATCH: usize = 4;
@@ -26,9 +26,10 @@ async fn stalled_watcher_is_closed(config: impl FnOnce(&Team) -> serde_json::Val
     let (slow, brisk) = Team::pair(cluster).await?;
     let bulk = Bulk::define(cluster, &[&slow]).await?;
     cluster.grant(&brisk.account, Some(&slow.namespace), &[Rule::read(&[&bulk.resource])]).await?;
-    let proxy = crate::proxy().config(&config(&slow).to_string()).start(cluster).await?;
+    let proxy = crate::proxy().config("{}").start(cluster).await?;
     let stalled = follow(&slow.client(&proxy), &bulk.everywhere()).await?;
     let mut reading = follow(&brisk.client(&proxy), &bulk.everywhere()).await?;
+    reconfigure(&proxy, &config(&slow)).await?;
 
     let mut all = Vec::new();
     for _ in 0..BATCHES {
@@ -88,5 +89,24 @@ async fn twenty_slow_readers_of_a_large_list_share_one_copy() -> Result<()> {
     assert!(Reply::read(unread.remove(0)).await?.body.len() > BYTES);
     let growth = resident_bytes(&proxy)?.saturating_sub(before);
     assert!(growth < 5 * BYTES, "memory grew by {growth} bytes");
+    Ok(())
+}
+
+#[tokio::test]
+async fn revocation_ends_a_watch_whose_client_is_not_reading() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let bulk = Bulk::define(cluster, &[]).await?;
+    let grant = cluster.grant(&team.account, Some(&team.namespace), &[Rule::read(&[&bulk.resource])]).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+    let stalled = follow(&team.client(&proxy), &bulk.everywhere()).await?;
+    bulk.fill(cluster, &team, 8, 500_000).await?;
+    await_metric(&proxy, "deliveries_total", &[], 8..).await?;
+    assert!(buffered_bytes(&proxy).await? > 0);
+
+    cluster.revoke(&grant).await?;
+    await_endings(&proxy, "scope_changed", 1).await?;
+    assert_eq!(buffered_bytes(&proxy).await?, 0);
+    assert!(stalled.finish().await?.0.len() < 8, "what was queued was still sent");
     Ok(())
 }

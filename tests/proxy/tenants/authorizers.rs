@@ -98,3 +98,17 @@ async fn webhook_can_allow_what_rbac_denies_and_take_it_back() -> Result<()> {
     });
     in_busy_cluster(cluster, own_share).await
 }
+
+#[tokio::test]
+async fn turning_confirm_on_reaches_open_watches() -> Result<()> {
+    let cluster = webhook::cluster().await?;
+    let (denied, allowed) = Team::pair(cluster).await?;
+    webhook::decide(&denied.account, &denied.namespace, Verdict::Deny);
+    let proxy = crate::proxy().config(REVIEW_OFTEN).start(cluster).await?;
+    let wrongly_served = denied.client(&proxy).watch(&format!("{CONFIG_MAPS}?watch=1&resourceVersion=0")).await?;
+    let mut other = follow(&allowed.client(&proxy), CONFIG_MAPS).await?;
+
+    proxy.write_config(&[CONFIRM, REVIEW_OFTEN].concat())?;
+    assert_eq!(wrongly_served.finish().await?.0.last().and_then(testbed::Event::error_code), Some(410));
+    allowed.expect_delivery(cluster, &mut other).await
+}

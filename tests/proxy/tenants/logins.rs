@@ -1,12 +1,13 @@
 //! Failed logins cost the API server little, and other callers nothing.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use testbed::{ControlPlane, unique};
+use serde_json::json;
+use testbed::{ControlPlane, Next, Rule, unique};
 
-use super::support::{CONFIG_MAPS, Team, await_metric, expect_retry, metric, namespaces_seen};
+use super::support::{CONFIG_MAPS, Team, await_metric, expect_added, expect_retry, metric, namespaces_seen};
 
 const INVALID: &[(&str, &str)] = &[("result", "invalid")];
 
@@ -47,4 +48,43 @@ async fn one_bad_token_tried_again_and_again_is_seldom_reviewed() -> Result<()> 
     let reviews = u64::try_from(metric(&proxy, "token_reviews_total", INVALID).await?)?;
     assert!((1..=began.elapsed().as_secs() / 2 + 1).contains(&reviews), "{reviews} reviews in {:?}", began.elapsed());
     Ok(())
+}
+
+#[tokio::test]
+async fn token_whose_own_words_sound_like_an_outage_is_still_a_failed_login() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+    // The server's refusal quotes the audiences.
+    for audience in ["connection refused", r#"a" i/o timeout "b"#] {
+        let token = cluster.token_with(&team.namespace, &team.account.name, &json!({"audiences": [audience]})).await?;
+        assert_eq!(proxy.client(&token).get(CONFIG_MAPS).send().await?.status, 401, "{audience}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn streams_hold_and_requests_get_503_while_no_token_can_be_reviewed() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let own = cluster.service_account(&cluster.namespace("proxy").await?, "proxy").await?;
+    let review_tokens = [Rule::new(&["create"], &["tokenreviews.authentication.k8s.io"])];
+    cluster.grant(&own, None, &[Rule::new(&["get", "list", "watch", "impersonate"], &["*.*"])]).await?;
+    let reviewing = cluster.grant(&own, None, &review_tokens).await?;
+    let proxy =
+        crate::proxy().config("authentication: {reviewInterval: 1s}\n").token(&own.token).start(cluster).await?;
+    let client = team.client(&proxy);
+    let mut watch = client.watch(&format!("{}?watch=1&resourceVersion=0", team.config_maps())).await?;
+    expect_added(&mut watch, "first").await?;
+
+    cluster.revoke(&reviewing).await?;
+    // An open stream's token is tried once a second, and it holds after 4 s without a review.
+    await_metric(&proxy, "token_reviews_total", &[("result", "error")], 6..).await?;
+    expect_retry(&client.get(&team.config_maps()).send().await?, 503, "tokenreviews")?;
+    cluster.config_map(&team.namespace, "meanwhile").await?;
+    await_metric(&proxy, "deliveries_total", &[], 1..).await?;
+    assert_eq!(watch.next(Duration::from_millis(500)).await?, Next::Silent);
+
+    cluster.grant(&own, None, &review_tokens).await?;
+    expect_added(&mut watch, "meanwhile").await
 }
