@@ -21,7 +21,7 @@ async fn tenants_ride_out_api_server_restarts() -> Result<()> {
     let relay = Relay::start(cluster.address()).await?;
     let config = "resources: {secrets: {cache: forward}}\n";
     let proxy = crate::proxy().config(config).upstream(relay.address()).start(&cluster).await?;
-    let scene = Scene { cluster, teams, relay, proxy };
+    let scene = Scene { proxy, relay, teams, cluster };
 
     scene.held_streams_do_not_delay_a_write().await?;
     let clients: Vec<_> = scene.teams.iter().map(|team| team.client(&scene.proxy)).collect();

@@ -26,7 +26,8 @@ async fn stalled_watcher_is_closed(config: impl FnOnce(&Team) -> serde_json::Val
     let (slow, brisk) = Team::pair(cluster).await?;
     let bulk = Bulk::define(cluster, &[&slow]).await?;
     cluster.grant(&brisk.account, Some(&slow.namespace), &[Rule::read(&[&bulk.resource])]).await?;
-    let proxy = crate::proxy().config("{}").start(cluster).await?;
+    let unlimited = json!({"tenants": [slow.entry(json!({}))]});
+    let proxy = crate::proxy().config(&unlimited.to_string()).start(cluster).await?;
     let stalled = follow(&slow.client(&proxy), &bulk.everywhere()).await?;
     let mut reading = follow(&brisk.client(&proxy), &bulk.everywhere()).await?;
     reconfigure(&proxy, &config(&slow)).await?;
