@@ -5,7 +5,7 @@ mod tests;
 
 use std::{
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -47,12 +47,14 @@ impl Health {
 }
 
 struct Indexer {
-    access: Arc<Access>,
+    /// Weak, because `Access` holds the feed that holds this.
+    access: Weak<Access>,
     are_roles: bool,
 }
 
 impl Observer for Indexer {
     fn changed(&self, changes: &[(&Object, bool)], revision: u64) {
+        let Some(access) = self.access.upgrade() else { return };
         let entries = changes.iter().map(|(object, exists)| {
             let (namespace, name) = (object.namespace(), object.name());
             let entry =
@@ -63,22 +65,23 @@ impl Observer for Indexer {
             (namespace, name, entry)
         });
         let entries: Vec<_> = entries.collect();
-        self.access.revision.fetch_max(revision, Relaxed);
-        let mut state = self.access.state.lock();
+        access.revision.fetch_max(revision, Relaxed);
+        let mut state = access.state.lock();
         let mut world = World { index: state.world.index.clone(), config: state.world.config.clone() };
         let subjects = world.index.apply(self.are_roles, entries);
-        self.access.change_world(&mut state, world, Some(subjects), revision);
+        access.change_world(&mut state, world, Some(subjects), revision);
     }
 
     fn listed(&self, revision: u64, restored: bool) {
-        let mut state = self.access.state.lock();
+        let Some(access) = self.access.upgrade() else { return };
+        let mut state = access.state.lock();
         if restored {
             tracing::warn!(revision, "the cluster's revision went backwards, so every client has to list again");
-            self.access.lost_revision.fetch_max(self.access.revision.swap(revision, Relaxed), Relaxed);
-            self.access.ledger.clear();
+            access.lost_revision.fetch_max(access.revision.swap(revision, Relaxed), Relaxed);
+            access.ledger.clear();
             state.log.restart(revision);
             state.leases.end_all();
-            for feed in self.access.feeds.running() {
+            for feed in access.feeds.running() {
                 tokio::spawn(async move { feed.probe().await });
             }
         }
@@ -89,7 +92,7 @@ impl Access {
     pub(super) fn start_feeds(self: &Arc<Self>) {
         let feeds = RBAC_TYPES.map(|(resource, kind, namespaced)| {
             let key = TypeKey::new("rbac.authorization.k8s.io", "v1", resource);
-            let indexer = Arc::new(Indexer { access: self.clone(), are_roles: kind.ends_with("Role") });
+            let indexer = Arc::new(Indexer { access: Arc::downgrade(self), are_roles: kind.ends_with("Role") });
             self.feeds.observe(&self.issuer, ResourceType::built_in(key, kind, namespaced), indexer)
         });
         let _ = self.rbac_feeds.set(feeds.into());
