@@ -66,6 +66,8 @@ struct State {
     last_used: Instant,
     /// A feed that began in the past is not read before it gets here.
     readable_from: u64,
+    /// The highest revision that a watch was too old to resume from.
+    expired: u64,
     /// The revision that barriers are waiting for, and until when.
     wanted: Option<(u64, Instant)>,
     barrier_paused_until: Instant,
@@ -94,6 +96,7 @@ impl Feed {
             failure: None,
             last_used: Instant::now(),
             readable_from: 0,
+            expired: 0,
             wanted: None,
             barrier_paused_until: Instant::now(),
             restored: false,
@@ -174,8 +177,17 @@ impl Feed {
                 replay.extend(in_scope.cloned());
             }
         }
+        if watcher.control.ending() == Some(Ending::TooOld) {
+            state.expired = state.expired.max(watcher.after);
+        }
         let subscriber = Arc::new(Subscriber::new(watcher, replay, Charge::new(budget)));
         Subscription { feed: self.clone(), id: state.subscribers.insert(&subscriber), subscriber }
+    }
+
+    /// Whether a watch from `revision` is too old, and some client may just have been told so.
+    pub fn has_expired(&self, revision: u64, scope: &Scope) -> bool {
+        let state = self.state.lock();
+        revision <= state.expired && state.store.events_after(revision, scope).is_none()
     }
 
     pub(super) fn unsubscribe(&self, id: u64) {

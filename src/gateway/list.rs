@@ -75,6 +75,11 @@ impl Gateway {
             ListFreshness::Exactly { revision, implied: true } if grant.resumable_from(*revision) > *revision => {
                 return Err(Status::expired("the resource version is from another view of this resource; list again"));
             }
+            ListFreshness::Exactly { revision, implied: true }
+                if self.feeds.existing(kind).is_some_and(|feed| feed.has_expired(*revision, &grant.scope)) =>
+            {
+                return Err(Status::expired("too old resource version; list again without one"));
+            }
             ListFreshness::Exactly { revision, .. } => {
                 Page { revision: Some(*revision), after: None, limit: options.limit }
             }
