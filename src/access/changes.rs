@@ -5,7 +5,8 @@
 //!
 //! Replicas apply a change at different moments, so for a while even a later revision may come from the old view.
 //! Such a resume is accepted in doubt. The change then settles: its boundary moves up to the present, and the
-//! doubted watches get one 410.
+//! doubted watches get one 410. They fall silent as soon as any replica could have settled, so that they never carry
+//! a client past that replica's boundary.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -18,7 +19,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::view::World;
+use super::{health::longest_lag, view::World};
 use crate::{
     api::Identity,
     rbac::{Subject, Subjects},
@@ -41,12 +42,18 @@ pub(super) struct Change {
     settled: AtomicBool,
     /// When every replica has applied the change or stopped serving.
     deadline: Instant,
+    /// No replica's deadline is earlier. Unknown for a config, which has no revision to date it by.
+    first_deadline: Option<Instant>,
     revision_at_deadline: AtomicU64,
 }
 
 impl Change {
     pub fn is_settled(&self) -> bool {
         self.settled.load(Relaxed)
+    }
+
+    pub fn may_be_settled_elsewhere(&self) -> bool {
+        self.first_deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     pub fn boundary(&self) -> u64 {
@@ -83,8 +90,16 @@ impl ChangeLog {
     }
 
     /// Returns the changes that had to settle early to make room.
-    pub fn record(&mut self, before: Arc<World>, subjects: Option<Subjects>, at: u64, now: u64) -> Vec<Arc<Change>> {
-        let spread = if subjects.is_some() { before.config.authorization.staleness_bound } else { CONFIG_SPREAD };
+    pub fn record(
+        &mut self,
+        before: Arc<World>,
+        subjects: Option<Subjects>,
+        made_after: Option<Instant>,
+        at: u64,
+        now: u64,
+    ) -> Vec<Arc<Change>> {
+        let bound = before.config.authorization.staleness_bound;
+        let spread = if subjects.is_some() { longest_lag(bound) } else { CONFIG_SPREAD };
         self.subject_count += subjects.as_ref().map_or(0, Subjects::len);
         self.changes.push_back(Arc::new(Change {
             before,
@@ -93,6 +108,7 @@ impl ChangeLog {
             tainted: AtomicU64::new(0),
             settled: AtomicBool::new(false),
             deadline: Instant::now() + spread,
+            first_deadline: made_after.map(|moment| moment + spread),
             revision_at_deadline: AtomicU64::new(0),
         }));
         let mut settled_early = Vec::new();

@@ -52,7 +52,10 @@ impl Lease {
         let stands = match &self.claim {
             Claim::Right { request, by_rbac, .. } => {
                 let allowed = world.index.allows(&self.identity, request);
-                !by_rbac.fetch_or(allowed, Relaxed) || allowed
+                let was_allowed = by_rbac.fetch_or(allowed, Relaxed);
+                // A cluster-wide watch that was forwarded ahead of its grant has skipped the resume check.
+                let unchecked = request.verb == "watch" && request.namespace.is_empty();
+                if was_allowed { allowed } else { !(allowed && unchecked) }
             }
             Claim::View { question, elsewhere, unconfirmed, .. } => world.view(question, *elsewhere) == *unconfirmed,
         };
@@ -69,6 +72,23 @@ impl Lease {
         {
             self.control.end(Ending::ScopeChanged);
         }
+    }
+
+    /// The server's "yes" may have rested on a binding whose coming and going the index has missed.
+    pub(super) fn distrust_server(&self) {
+        if let Claim::Right { request, by_rbac, reviewed, .. } = &self.claim
+            && !by_rbac.load(Relaxed)
+        {
+            reviewed.store(false, Relaxed);
+            if request.verb == "watch" {
+                self.control.end(Ending::ScopeChanged);
+            }
+        }
+    }
+
+    /// Whether a watch that resumed in doubt has to wait for its 410 in silence.
+    pub fn must_hold(&self) -> bool {
+        self.doubts().iter().any(|change| change.may_be_settled_elsewhere())
     }
 
     fn doubts(&self) -> &[Arc<Change>] {

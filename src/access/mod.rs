@@ -4,6 +4,7 @@ mod canary;
 mod changes;
 mod decide;
 mod explain;
+mod health;
 mod leases;
 mod ledger;
 mod reviews;
@@ -19,10 +20,11 @@ pub use decide::{Decision, Grant};
 pub use leases::{Lease, LeaseGuard};
 pub use ledger::Receipt;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 pub use view::Question;
 
 use self::{
-    canary::Canary, changes::ChangeLog, leases::Leases, ledger::Ledger, reviews::Reviews, sync::Health, view::World,
+    canary::Canary, changes::ChangeLog, health::Health, leases::Leases, ledger::Ledger, reviews::Reviews, view::World,
 };
 use crate::{
     api::Status,
@@ -110,14 +112,16 @@ impl Access {
         self.change_world(&mut state, world, None, self.revision());
     }
 
-    /// `subjects` are those whose rights may differ; `None` is everybody, for a new config.
-    fn change_world(&self, state: &mut State, world: World, subjects: Option<Subjects>, revision: u64) {
+    /// A change to `rbac` has the subjects whose rights may differ, and a moment before it was made.
+    /// `None` is a new config, which concerns everybody.
+    fn change_world(&self, state: &mut State, world: World, rbac: Option<(Subjects, Instant)>, revision: u64) {
+        let (subjects, made_after) = rbac.unzip();
         let before = std::mem::replace(&mut state.world, Arc::new(world));
         state.leases.of(subjects.as_ref()).for_each(|lease| lease.reconsider(&state.world));
         if !self.health.is_synced() {
             state.log.start_no_earlier_than(revision);
         } else if subjects.as_ref().is_none_or(|subjects| subjects.len() > 0) {
-            for evicted in state.log.record(before, subjects, revision, self.revision()) {
+            for evicted in state.log.record(before, subjects, made_after, revision, self.revision()) {
                 state.leases.end_doubted(&evicted);
             }
         }

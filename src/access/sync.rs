@@ -4,15 +4,11 @@
 mod tests;
 
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{Access, view::World};
@@ -30,25 +26,11 @@ const RBAC_TYPES: [(&str, &str, bool); 4] = [
 ];
 const LEDGER_SWEEP: Duration = Duration::from_secs(10);
 
-pub(super) struct Health {
-    synced: AtomicBool,
-    holding: AtomicBool,
-    confirmed: Mutex<Instant>,
-}
-
-impl Health {
-    pub fn new() -> Self {
-        Self { synced: AtomicBool::new(false), holding: AtomicBool::new(true), confirmed: Mutex::new(Instant::now()) }
-    }
-
-    pub fn is_synced(&self) -> bool {
-        self.synced.load(Relaxed)
-    }
-}
-
 struct Indexer {
     /// Weak, because `Access` holds the feed that holds this.
     access: Weak<Access>,
+    /// Its place in `RBAC_TYPES`.
+    feed: usize,
     are_roles: bool,
 }
 
@@ -66,10 +48,13 @@ impl Observer for Indexer {
         });
         let entries: Vec<_> = entries.collect();
         access.revision.fetch_max(revision, Relaxed);
+        // A list's revision says nothing about when its differences came about.
+        let is_live = access.rbac_feeds().get(self.feed).is_some_and(|feed| feed.stats().down_for.is_none());
+        let made_after = access.health.moment_before(self.feed, is_live.then_some(revision));
         let mut state = access.state.lock();
         let mut world = World { index: state.world.index.clone(), config: state.world.config.clone() };
         let subjects = world.index.apply(self.are_roles, entries);
-        access.change_world(&mut state, world, Some(subjects), revision);
+        access.change_world(&mut state, world, Some((subjects, made_after)), revision);
     }
 
     fn listed(&self, revision: u64, restored: bool) {
@@ -84,18 +69,28 @@ impl Observer for Indexer {
             for feed in access.feeds.running() {
                 tokio::spawn(async move { feed.probe().await });
             }
+        } else {
+            // A right that came and went before this list has left no trace, though another replica or the server
+            // may have served it.
+            state.log.start_no_earlier_than(revision);
+            state.leases.of(None).for_each(|lease| lease.distrust_server());
         }
+    }
+
+    fn was_complete(&self, at: Instant) {
+        let Some(access) = self.access.upgrade() else { return };
+        access.health.feed_was_complete(self.feed, at, access.world().config.authorization.staleness_bound);
     }
 }
 
 impl Access {
     pub(super) fn start_feeds(self: &Arc<Self>) {
-        let feeds = RBAC_TYPES.map(|(resource, kind, namespaced)| {
+        let feeds = RBAC_TYPES.into_iter().enumerate().map(|(feed, (resource, kind, namespaced))| {
             let key = TypeKey::new("rbac.authorization.k8s.io", "v1", resource);
-            let indexer = Arc::new(Indexer { access: Arc::downgrade(self), are_roles: kind.ends_with("Role") });
+            let indexer = Arc::new(Indexer { access: Arc::downgrade(self), feed, are_roles: kind.ends_with("Role") });
             self.feeds.observe(&self.issuer, ResourceType::built_in(key, kind, namespaced), indexer)
         });
-        let _ = self.rbac_feeds.set(feeds.into());
+        let _ = self.rbac_feeds.set(feeds.collect());
     }
 
     fn rbac_feeds(&self) -> &[Arc<Feed>] {
@@ -109,13 +104,11 @@ impl Access {
 
     /// Whether RBAC is in doubt, so that open streams must hold their data.
     pub fn is_holding(&self) -> bool {
-        self.health.holding.load(Relaxed)
+        self.health.failing.load(Relaxed) || self.health.has_lapsed()
     }
 
-    /// Probes go on succeeding beside a stalled watch, so the feeds' own lag counts too.
     pub fn staleness(&self) -> Duration {
-        let unconfirmed = self.health.confirmed.lock().elapsed();
-        self.rbac_feeds().iter().filter_map(|feed| feed.stats().down_for).fold(unconfirmed, Duration::max)
+        self.health.staleness()
     }
 
     /// Fails if the index is too old to serve a new read from.
@@ -123,7 +116,7 @@ impl Access {
         if !self.is_synced() {
             return Err(Status::unavailable("the proxy has not loaded the cluster's RBAC yet"));
         }
-        if self.is_holding() && self.staleness() > self.world().config.authorization.staleness_bound {
+        if self.health.has_lapsed() {
             return Err(Status::unavailable("the proxy cannot confirm that its copy of the cluster's RBAC is current"));
         }
         Ok(())
@@ -147,9 +140,9 @@ impl Access {
             let asked = Instant::now();
             if let Some(revision) = self.confirm(turn, bound).await {
                 turn += 1;
-                *self.health.confirmed.lock() = asked;
+                self.health.probed(asked, revision, bound);
                 self.health.synced.store(true, Relaxed);
-                self.set_holding(false);
+                self.set_holding(self.health.has_lapsed());
                 let state = self.state.lock();
                 state.log.settle(revision, asked).iter().for_each(|change| state.leases.end_doubted(change));
             } else {
@@ -183,7 +176,7 @@ impl Access {
     }
 
     fn set_holding(&self, holding: bool) {
-        if self.health.holding.swap(holding, Relaxed) == holding {
+        if self.health.failing.swap(holding, Relaxed) == holding {
             return;
         }
         if holding {

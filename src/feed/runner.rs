@@ -165,6 +165,7 @@ impl Runner {
     /// Builds the new objects aside, so that readers only ever see a whole set.
     async fn list(&mut self, at: Option<u64>) -> Result<Step, Failure> {
         let Feed { kind, context, observer, .. } = &*self.feed;
+        let began = Instant::now();
         self.feed.mark_down(None);
         self.verify_definition().await?;
         let present = if at.is_some() { self.feed.probe().await? } else { 0 };
@@ -188,6 +189,9 @@ impl Runner {
             }
             if page.next.is_empty() {
                 self.feed.replace(&objects, revision, present, page.presentation);
+                if at.is_none() {
+                    self.feed.mark_complete(began);
+                }
                 self.replaying = false;
                 return Ok(Step::Watch);
             }
@@ -277,9 +281,10 @@ impl Runner {
             // Lets watchers drain their queues during a burst.
             tokio::task::yield_now().await;
         }
-        if opened.elapsed() + Duration::from_millis(500) < length {
+        if opened.elapsed() + Duration::from_millis(500) < length || lines.is_in_mid_line() {
             return Err(Status::unavailable("the API server ended the watch early").into());
         }
+        feed.mark_complete(Instant::now().min(opened + length));
         self.recovered();
         Ok(if feed.kind.definition.is_some() { Step::Verify } else { Step::Watch })
     }

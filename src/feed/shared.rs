@@ -40,6 +40,8 @@ pub trait Observer: Send + Sync {
     fn changed(&self, changes: &[(&Object, bool)], revision: u64);
     /// The feed has listed at `revision`. If `restored`, revisions went backwards.
     fn listed(&self, revision: u64, restored: bool);
+    /// It has been shown every change that was made before `at`.
+    fn was_complete(&self, at: Instant);
 }
 
 pub struct Feed {
@@ -240,6 +242,7 @@ impl Feed {
 
     /// The barrier: returns whether the feed has proven that it holds every write that preceded this call.
     pub async fn catch_up(&self) -> Result<bool, Status> {
+        let asked = Instant::now();
         let revision = self.probe().await?;
         let reached = |state: &State| state.store.position >= revision;
         if timeout(BARRIER_GRACE, self.until(reached)).await.is_err() {
@@ -257,6 +260,9 @@ impl Feed {
             }
         }
         let proven = reached(&self.state.lock());
+        if proven {
+            self.mark_complete(asked);
+        }
         self.context.metrics.barriers.count(if proven { "proven" } else { "failed" });
         Ok(proven)
     }
@@ -278,6 +284,10 @@ impl Feed {
         state.started = true;
         (state.down_since, state.failure) = (None, None);
         self.progress.send_replace(());
+    }
+
+    pub(super) fn mark_complete(&self, at: Instant) {
+        self.observer.as_ref().inspect(|observer| observer.was_complete(at));
     }
 
     pub(super) fn mark_down(&self, failure: Option<&Status>) {

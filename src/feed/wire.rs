@@ -168,6 +168,10 @@ impl Lines {
         Ok(())
     }
 
+    pub fn is_in_mid_line(&self) -> bool {
+        !self.buffer.is_empty()
+    }
+
     pub fn pop(&mut self) -> Option<Bytes> {
         let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) else {
             self.searched = self.buffer.len();

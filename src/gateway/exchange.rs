@@ -192,7 +192,10 @@ impl Exchange {
 
     /// Whether data has to wait, because the stream's right to it cannot be confirmed.
     pub fn must_hold(&self) -> bool {
-        self.gauge.is_some() && (self.control.is_held() || self.gateway.access.is_holding())
+        self.gauge.is_some()
+            && (self.control.is_held()
+                || self.gateway.access.is_holding()
+                || self.leases.iter().any(|guard| guard.lease.must_hold()))
     }
 
     fn audit(&self, stage: &'static str, ending: &str) {

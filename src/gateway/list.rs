@@ -28,6 +28,10 @@ impl Gateway {
         if !read.grant.is_current() {
             return Ok(Served::Again);
         }
+        if !read.grant.exact {
+            // The read may have taken long enough for the scope to be in doubt.
+            self.access.check_fresh()?;
+        }
         let revision = listing.revision;
         if read.kind.uncacheable.is_none() {
             read.grant.hand_out_list(revision..=revision, read.call.own_connection());

@@ -1,8 +1,11 @@
 //! One RBAC watch that stalls on a healthy connection, which a real API server cannot be made to do.
 
+use std::sync::atomic::AtomicBool;
+
 use futures_util::{future::BoxFuture, stream};
 use http::{Request, Response};
 use http_body_util::{BodyExt, StreamBody};
+use parking_lot::Mutex;
 
 use super::*;
 use crate::{
