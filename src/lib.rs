@@ -3,6 +3,11 @@
 //! The product is the `tenantmux` command, and this crate offers nothing else. Each module imports only from the
 //! groups below its own.
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
+
 mod cli;
 
 mod app;
@@ -24,6 +29,8 @@ mod api;
 mod config;
 mod files;
 mod metrics;
+#[cfg(test)]
+mod properties;
 mod rate;
 mod stream;
 

@@ -11,6 +11,8 @@ mod options;
 mod query;
 mod request;
 mod status;
+#[cfg(test)]
+mod tests;
 
 pub use accept::{Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, negotiate};
 pub use body::{Body, empty_body, full_body, json_response, read_body, rebuilt_response};

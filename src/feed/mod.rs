@@ -3,6 +3,8 @@
 //! Objects leave this module only under a `Scope`, and resource versions are always the API server's own.
 
 mod catalog;
+#[cfg(any(test, fuzzing))]
+pub mod checks;
 mod direct;
 mod encode;
 mod filter;
@@ -14,6 +16,8 @@ mod scope;
 mod shared;
 mod store;
 mod subscribers;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use catalog::ResourceType;

@@ -1,6 +1,8 @@
 //! Accepting TLS connections and serving HTTP/2 or HTTP/1.1 on them, within fixed limits.
 
 mod batching;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::{

@@ -3,6 +3,8 @@
 mod index;
 mod objects;
 mod share;
+#[cfg(test)]
+mod tests;
 
 pub use index::{Index, Subjects};
 pub use objects::{Entry, Subject};

@@ -1,0 +1,6 @@
+//! The cases are what kube-apiserver does.
+
+mod headers;
+mod options;
+mod requests;
+mod selectors;
