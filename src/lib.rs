@@ -7,6 +7,8 @@
 pub mod fuzzing;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzzing;
+#[cfg(test)]
+mod simulation;
 
 mod cli;
 

@@ -17,6 +17,12 @@ use crate::{
     stream::{Control, Ending},
 };
 
+#[cfg(test)]
+thread_local! {
+    /// The simulation turns this off, to show that it notices.
+    pub static RESUME_CHECK: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
+}
+
 pub enum Decision {
     /// The server is to decide, and to word the refusal.
     Forward,
@@ -201,6 +207,8 @@ impl Grant {
 
     /// Ties a watch to this grant. It is ended at once if it resumes from a revision of another view.
     pub fn into_lease(self, resumes_from: Option<u64>, connection: Option<u64>, control: &Arc<Control>) -> LeaseGuard {
+        #[cfg(test)]
+        let resumes_from = resumes_from.filter(|_| RESUME_CHECK.get());
         let mut doubts = Vec::new();
         if let (Some(revision), Basis::ClusterWide { epoch, .. }) = (resumes_from, &self.basis)
             && !connection.is_some_and(|connection| epoch.redeem(connection, revision))

@@ -16,6 +16,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+#[cfg(test)]
+pub use decide::RESUME_CHECK;
 pub use decide::{Decision, Grant};
 pub use leases::{Lease, LeaseGuard};
 pub use ledger::Receipt;

@@ -1,0 +1,203 @@
+//! A model API server, as one replica reaches it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::{
+    cluster::{Cluster, Kind, Version},
+    network::{Network, millis, pending},
+    rights::{GROUP, User},
+    watch,
+};
+use crate::{
+    api::{Body, full_body, json_response, read_body},
+    upstream::{Lane, SendError, Transport},
+};
+
+const DISCOVERY: &str = r#"{"resources":[
+    {"name":"configmaps","kind":"ConfigMap","namespaced":true,"verbs":["list","watch"]},
+    {"name":"secrets","kind":"Secret","namespaced":true,"verbs":["list","watch"]}]}"#;
+
+pub struct Server {
+    pub network: Arc<Network>,
+    pub replica: usize,
+    /// Without them the proxy falls back to plain JSON.
+    pub has_tables: bool,
+    pub random: Mutex<fastrand::Rng>,
+}
+
+/// A list or a watch.
+pub struct Read {
+    pub kind: Kind,
+    /// `None` is the proxy itself.
+    pub user: Option<User>,
+    pub as_table: bool,
+    namespace: String,
+    query: BTreeMap<String, String>,
+}
+
+impl Read {
+    pub fn parameter(&self, name: &str) -> &str {
+        self.query.get(name).map_or("", String::as_str)
+    }
+
+    fn name(&self) -> &str {
+        self.parameter("fieldSelector").strip_prefix("metadata.name=").unwrap_or_default()
+    }
+
+    pub fn selects(&self, version: &Version) -> bool {
+        (self.namespace.is_empty() || self.namespace == version.namespace)
+            && (self.name().is_empty() || self.name() == version.name)
+            && self.parameter("labelSelector").strip_prefix("colour=").is_none_or(|colour| colour == version.colour())
+    }
+
+    /// An object as a watch or a Table shows it.
+    pub fn typed(&self, members: &str) -> String {
+        format!(r#"{{"kind":"{:?}","apiVersion":"{}",{members}}}"#, self.kind, self.kind.api_version())
+    }
+
+    pub fn table(&self, metadata: &str, objects: impl Iterator<Item = String>) -> String {
+        let rows: Vec<_> =
+            objects.map(|members| format!(r#"{{"cells":[],"object":{}}}"#, self.typed(&members))).collect();
+        let head = r#""kind":"Table","apiVersion":"meta.k8s.io/v1","columnDefinitions":[]"#;
+        format!(r#"{{{head},"metadata":{{{metadata}}},"rows":[{}]}}"#, rows.join(","))
+    }
+}
+
+impl Transport for Server {
+    fn send(&self, _: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
+        Box::pin(async move {
+            let mut random = self.random.lock().fork();
+            sleep(millis(&mut random, 1..20)).await;
+            if pending(self.network.state().links[self.replica].refuses_until).is_some() {
+                return Err(SendError::unsent("connection refused"));
+            }
+            self.network.until_audible(self.replica).await;
+            let mut response = self.answer(request, random.fork()).await;
+            response.headers_mut().insert("x-kubernetes-pf-flowschema-uid", HeaderValue::from_static("model"));
+            sleep(millis(&mut random, 1..20)).await;
+            Ok(response)
+        })
+    }
+}
+
+impl Server {
+    async fn answer(&self, request: Request<Body>, random: fastrand::Rng) -> Response<Body> {
+        let (parts, body) = request.into_parts();
+        let segments: Vec<_> = parts.uri.path().split('/').collect();
+        let (namespace, resource) = match segments[1..] {
+            ["readyz"] => return reply(StatusCode::OK, "ok".into()),
+            ["api", "v1"] => return reply(StatusCode::OK, DISCOVERY.into()),
+            [.., "tokenreviews"] => return review_token(&spec_of(body).await),
+            [.., "subjectaccessreviews"] => return self.review_access(&spec_of(body).await),
+            [.., "namespaces", namespace, resource] => (namespace, resource),
+            [.., resource] => ("", resource),
+            [] => unreachable!("a path starts with a slash"),
+        };
+        let header = |name: &str| parts.headers.get(name).map(|value| value.to_str().unwrap());
+        let pairs = parts.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let read = Read {
+            kind: Kind::of(resource).expect("the proxy asks only for types that the model has"),
+            user: header("impersonate-user").map(|name| User::named(name).expect("the user exists")),
+            as_table: self.has_tables && header(header::ACCEPT.as_str()).is_some_and(|it| it.contains("as=Table")),
+            namespace: namespace.to_owned(),
+            query: pairs
+                .map(|(key, value)| (key.into(), percent_decode_str(value).decode_utf8_lossy().into()))
+                .collect(),
+        };
+        let in_group = parts.headers.get_all("impersonate-group").iter().any(|group| group == GROUP);
+        if read.user.is_some_and(|user| user.in_group != in_group) || header("authorization").is_some() {
+            self.network.violated(format!("{} went upstream with the headers {:?}", parts.uri, parts.headers));
+        }
+        if read.user.is_some_and(|user| !self.network.state().cluster.allows(user, read.kind, namespace, read.name())) {
+            return refusal(StatusCode::FORBIDDEN, "Forbidden");
+        }
+        if read.parameter("watch") == "true" {
+            return json_response(StatusCode::OK, watch::open(self.network.clone(), self.replica, read, random));
+        }
+        list(&mut self.network.state().cluster, &read)
+    }
+
+    fn review_access(&self, spec: &Value) -> Response<Body> {
+        let asked = |name: &str| spec["resourceAttributes"][name].as_str().unwrap();
+        let (user, kind) = (User::named(spec["user"].as_str().unwrap()).unwrap(), Kind::of(asked("resource")).unwrap());
+        let allowed = self.network.state().cluster.allows(user, kind, asked("namespace"), asked("name"));
+        let reason = if allowed { "RBAC: allowed" } else { "" };
+        reply(StatusCode::CREATED, format!(r#"{{"status":{{"allowed":{allowed},"reason":"{reason}"}}}}"#))
+    }
+}
+
+async fn spec_of(body: Body) -> Value {
+    serde_json::from_slice::<Value>(&read_body(body, 4096).await.unwrap()).unwrap()["spec"].take()
+}
+
+/// A user's token is its name.
+fn review_token(spec: &Value) -> Response<Body> {
+    let user = User::named(spec["token"].as_str().unwrap()).unwrap();
+    let user = format!(r#"{{"username":"{}","groups":{:?}}}"#, user.name, user.in_group.then_some(GROUP).as_slice());
+    reply(StatusCode::CREATED, format!(r#"{{"status":{{"authenticated":true,"user":{user}}}}}"#))
+}
+
+fn list(cluster: &mut Cluster, read: &Read) -> Response<Body> {
+    let prefix = if read.namespace.is_empty() { String::new() } else { format!("{}/", read.namespace) };
+    let mut limit = read.parameter("limit").parse().unwrap_or(usize::MAX);
+    let mut start = String::new();
+    let exact = read.parameter("resourceVersionMatch") == "Exact" || limit != usize::MAX;
+    let revision = match (read.parameter("continue"), read.parameter("resourceVersion").parse()) {
+        ("", Err(_)) => cluster.read_consistently(read.kind),
+        ("", Ok(0)) => {
+            limit = usize::MAX;
+            cluster.cached(read.kind)
+        }
+        ("", Ok(wanted)) if exact => wanted,
+        ("", Ok(wanted)) => cluster.read_consistently(read.kind).max(wanted),
+        (token, _) => {
+            let Some(token) =
+                URL_SAFE_NO_PAD.decode(token).ok().and_then(|it| serde_json::from_slice::<Value>(&it).ok())
+            else {
+                return refusal(StatusCode::BAD_REQUEST, "BadRequest");
+            };
+            start = format!("{prefix}{}", token["start"].as_str().unwrap());
+            token["rv"].as_u64().unwrap()
+        }
+    };
+    assert!(revision <= cluster.revision, "revision {revision} was never the server's");
+    if revision < cluster.compacted {
+        return refusal(StatusCode::GONE, "Expired");
+    }
+    let objects = cluster.at(read.kind, revision, |version| read.selects(version));
+    let mut rest = objects.range(start..);
+    let page: Vec<_> = rest.by_ref().take(limit).collect();
+    let token = rest.next().and(page.last()).map(|(key, _)| {
+        URL_SAFE_NO_PAD
+            .encode(format!(r#"{{"v":"meta.k8s.io/v1","rv":{revision},"start":"{}\u0000"}}"#, &key[prefix.len()..]))
+    });
+    let metadata = format!(r#""resourceVersion":"{revision}","continue":"{}""#, token.unwrap_or_default());
+    let objects = page.iter().map(|(_, version)| version.members(version.revision));
+    if read.as_table {
+        return reply(StatusCode::OK, read.table(&metadata, objects));
+    }
+    let items = objects.map(|members| format!("{{{members}}}")).collect::<Vec<_>>().join(",");
+    let head = format!(r#""kind":"{:?}List","apiVersion":"{}""#, read.kind, read.kind.api_version());
+    reply(StatusCode::OK, format!(r#"{{{head},"metadata":{{{metadata}}},"items":[{items}]}}"#))
+}
+
+fn reply(code: StatusCode, json: String) -> Response<Body> {
+    json_response(code, full_body(json))
+}
+
+pub fn status(code: StatusCode, reason: &str) -> String {
+    let head = r#""kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure""#;
+    format!(r#"{{{head},"message":"the model says {reason}","reason":"{reason}","code":{}}}"#, code.as_u16())
+}
+
+fn refusal(code: StatusCode, reason: &str) -> Response<Body> {
+    reply(code, status(code, reason))
+}
