@@ -44,19 +44,23 @@ impl Gateway {
     /// Differs from the server's only for a cluster-wide list or watch.
     async fn own_verdict(&self, call: &Call<'_>, review: &Value) -> Result<Option<Value>, Status> {
         let text = |key: &str| review["spec"]["resourceAttributes"][key].as_str().unwrap_or_default();
-        let verb = text("verb");
-        if !matches!(verb, "list" | "watch") || !text("namespace").is_empty() || !text("subresource").is_empty() {
+        let (verb, in_namespace) = (text("verb"), !text("namespace").is_empty());
+        let server_allows = review["status"]["allowed"] == true;
+        if !matches!(verb, "list" | "watch") || !text("subresource").is_empty() || (in_namespace && server_allows) {
             return Ok(None);
         }
         if ["name", "group", "resource"].iter().any(|key| text(key).len() > RequestInfo::MAX_NAME_BYTES) {
             return Ok(None);
         }
         let Ok(kind) = self.feeds.resolve(text("group"), text("resource")).await else { return Ok(None) };
+        // kubectl sends its current namespace even for a cluster-scoped type.
+        if in_namespace && kind.namespaced {
+            return Ok(None);
+        }
         let unmergeable =
             verb == "watch" && self.feeds.obstacle(&kind).is_some_and(|obstacle| obstacle.lasting().is_ok());
         let view = self.access.explain(&Question::new(call.identity.clone(), kind, text("name"), None)).await?;
         let served = !unmergeable && !if verb == "watch" { &view.watch } else { &view.list }.is_empty();
-        let server_allows = review["status"]["allowed"] == true;
         Ok(match served {
             _ if server_allows && !view.is_narrowed() => None,
             true => Some(
