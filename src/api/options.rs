@@ -116,6 +116,9 @@ impl ReadOptions {
         if query.get("sendInitialEvents").is_some() {
             return Err(Status::invalid("sendInitialEvents is forbidden for list"));
         }
+        if let Some(timeout) = query.get("timeout").filter(|text| !text.is_empty() && !is_go_duration(text)) {
+            return Err(Status::bad_request(format!("timeout {timeout:?} is not a duration")));
+        }
         let token = query.get("continue").unwrap_or_default();
         self.freshness = match (token, query.get("resourceVersionMatch").unwrap_or_default(), revision) {
             ("", "", None) => ListFreshness::Consistent,
@@ -173,6 +176,19 @@ fn selector_text<'a>(query: &'a Query<'_>, key: &str) -> Result<&'a str, Status>
 fn integer(query: &Query<'_>, key: &str) -> Result<Option<i64>, Status> {
     let parse = |text: &str| text.parse().map_err(|_| Status::bad_request(format!("{key} {text:?} is not an integer")));
     query.get(key).map(parse).transpose()
+}
+
+/// Numbers with units, such as `1m30.5s`.
+fn is_go_duration(text: &str) -> bool {
+    let text = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
+    let mut numbers = text.split(|character| !is_numeric(character)).filter(|number| !number.is_empty());
+    let mut units = text.split(is_numeric).filter(|unit| !unit.is_empty());
+    text == "0"
+        || (text.starts_with(is_numeric)
+            && !text.ends_with(is_numeric)
+            && numbers.all(|number| number.parse::<f64>().is_ok())
+            && units.all(|unit| ["ns", "us", "µs", "μs", "ms", "s", "m", "h"].contains(&unit)))
 }
 
 /// etcd's revisions fit an `i64`, which leaves room to add one. The server tells `00` from `0`, so that is refused.

@@ -57,7 +57,13 @@ impl Gateway {
         }
         exchange.slot = Some(call.tenant.open(if watch { Usage::Stream } else { Usage::List })?);
         let Some(kind) = self.describe(call, request).await? else { return Ok(None) };
-        if (!kind.namespaced && !cluster_wide) || (watch && !kind.watchable) {
+        // The server has no route for a namespace of a cluster-scoped type, or for a namespaced object without one.
+        let routed = if kind.namespaced {
+            !(cluster_wide && info.legacy_watch && !request.name.is_empty())
+        } else {
+            cluster_wide
+        };
+        if !routed || (watch && !kind.watchable) {
             return Ok(None);
         }
         let options = ReadOptions::parse(info, call.query);
