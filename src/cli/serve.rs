@@ -55,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", default_value_t = 65536, value_parser = clap::value_parser!(u32).range(8192..=1 << 20))]
     max_header_bytes: u32,
     /// The limit for a TLS handshake, and again for the first request's headers
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time_limit)]
     handshake_timeout: Duration,
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
@@ -84,6 +84,10 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 fn duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     if duration > Duration::from_secs(86_400) { Err("more than a day".to_owned()) } else { Ok(duration) }
+}
+
+fn time_limit(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|limit| !limit.is_zero()).ok_or_else(|| "nothing can finish in no time".to_owned())
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
