@@ -35,6 +35,8 @@ pub struct ReadOptions {
     pub freshness: ListFreshness,
     pub start: WatchStart,
     pub bookmarks: bool,
+    /// Whether a bookmark follows the initial events.
+    pub closing_bookmark: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -86,6 +88,7 @@ impl ReadOptions {
             }
         };
         let unknown = query.pairs().filter(|(key, _)| !KNOWN_PARAMETERS.contains(key));
+        let bookmarks = query.flag("allowWatchBookmarks") == Some(true);
         let mut options = Self {
             labels: LabelSelector::parse(label_text).map_err(Status::bad_request)?,
             label_text: label_text.to_owned(),
@@ -95,7 +98,8 @@ impl ReadOptions {
             limit: integer(query, "limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0),
             freshness: ListFreshness::Consistent,
             start: WatchStart::WithState,
-            bookmarks: query.flag("allowWatchBookmarks") == Some(true),
+            bookmarks,
+            closing_bookmark: bookmarks && query.flag("watch") == Some(true),
             timeout: integer(query, "timeoutSeconds")?
                 .filter(|seconds| *seconds != 0)
                 .map(|seconds| Duration::from_secs(seconds.clamp(0, u32::MAX.into()).unsigned_abs())),
@@ -104,6 +108,10 @@ impl ReadOptions {
             "" => None,
             text => Some(parse_revision(text)?),
         };
+        // The server goes by the parameter here, even on a `/watch/` path.
+        if query.get("sendInitialEvents").is_some() && query.flag("watch") != Some(true) {
+            return Err(Status::invalid("sendInitialEvents is forbidden for list"));
+        }
         if request.attributes.verb == "watch" {
             options.read_watch_start(query, revision)?;
         } else {
@@ -113,9 +121,6 @@ impl ReadOptions {
     }
 
     fn read_list_freshness(&mut self, query: &Query<'_>, revision: Option<u64>) -> Result<(), Status> {
-        if query.get("sendInitialEvents").is_some() {
-            return Err(Status::invalid("sendInitialEvents is forbidden for list"));
-        }
         if let Some(timeout) = query.get("timeout").filter(|text| !text.is_empty() && !is_go_duration(text)) {
             return Err(Status::bad_request(format!("timeout {timeout:?} is not a duration")));
         }

@@ -86,7 +86,7 @@ impl Gateway {
         let idle = subscription.is_none() && options.bookmarks && !kind.own_revisions;
         let mut encoder = WatchEncoder::new(kind.clone(), form, subscription);
         if options.start == WatchStart::WithState {
-            encoder.start_with(start, options.bookmarks);
+            encoder.start_with(start, options.closing_bookmark);
         }
         let idle = idle.then(|| Box::new(EmptyWatch { access: self.access.clone(), cursor: after, deadline }));
         let timer = Box::pin(sleep_until(idle.as_ref().map_or(deadline, |idle| idle.next_tick())));
