@@ -1,10 +1,18 @@
 //! The `tenantmux` binary against a real kube-apiserver. One test binary, so that most tests share a control plane.
 
 mod chart;
+mod content;
+mod differential;
 mod faults;
+mod freshness;
 mod hardening;
+mod identity;
 mod monitoring;
+mod scene;
+mod scope;
+mod startup;
 mod tenants;
+mod watch;
 
 fn proxy() -> testbed::ProxyBuilder {
     testbed::Proxy::builder(env!("CARGO_BIN_EXE_tenantmux"))

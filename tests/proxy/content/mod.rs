@@ -1,0 +1,7 @@
+//! The forms that a read can take.
+
+mod aggregated;
+mod encodings;
+mod paging;
+mod tables;
+mod websocket;

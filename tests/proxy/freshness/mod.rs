@@ -1,0 +1,5 @@
+//! How fresh each read is, and where it comes from.
+
+mod cold_feed;
+mod consistent;
+mod revisions;

@@ -1,0 +1,129 @@
+//! Stands between the proxy and the real API server, for faults that strike single requests.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, request::Parts};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+use testbed::{Client, ControlPlane, ProxyBuilder};
+use tokio::sync::watch;
+
+use super::server::{Answer, Server, json_reply};
+
+pub enum Verdict {
+    Pass,
+    Reply(u16, Value),
+    /// Passes a watch on, and its events while the flow is open.
+    Gate(watch::Receiver<Flow>),
+}
+
+impl Verdict {
+    pub fn failure(code: u16, reason: &str) -> Self {
+        Self::Reply(code, failure(code, reason))
+    }
+}
+
+fn failure(code: u16, reason: &str) -> Value {
+    json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason})
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Open,
+    Held,
+    /// The watch ends with a 410, and whatever was held is lost.
+    Expired,
+}
+
+pub struct Interceptor {
+    server: Server,
+    seen: Arc<Mutex<Vec<Parts>>>,
+}
+
+impl Interceptor {
+    /// `judge` gets each request's path with its query, and its body.
+    pub async fn start(
+        cluster: &ControlPlane,
+        judge: impl Fn(&str, &[u8]) -> Verdict + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let (upstream, judge, log) = (cluster.endpoint().anonymous(), Arc::new(judge), seen.clone());
+        let answer = move |request: Request<Incoming>| {
+            let (upstream, judge, log) = (upstream.clone(), judge.clone(), log.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect().await?.to_bytes();
+                log.lock().expect("not poisoned").push(head.clone());
+                match judge(target(&head), &body) {
+                    Verdict::Reply(code, reply) => json_reply(code, &reply),
+                    Verdict::Pass => {
+                        Ok(pass(&upstream, &head, body).await?.map(|body| body.map_err(Into::into).boxed_unsync()))
+                    }
+                    Verdict::Gate(flow) => Ok(gated(pass(&upstream, &head, body).await?, flow)),
+                }
+            }
+        };
+        Ok(Self { server: Server::start(cluster.ca(), answer).await?, seen })
+    }
+
+    /// Lets a test hold back or expire the watch of one feed. The list that follows an expiry opens the flow again.
+    pub async fn gating(cluster: &ControlPlane, collection: &str) -> Result<(Self, watch::Sender<Flow>)> {
+        let (flow, collection) = (watch::Sender::new(Flow::Open), format!("{collection}?"));
+        let gate = flow.clone();
+        let judge = move |target: &str, _: &[u8]| match target.strip_prefix(&collection) {
+            Some(query) if query.starts_with("watch=true") => Verdict::Gate(gate.subscribe()),
+            Some(_) if *gate.borrow() == Flow::Expired => {
+                gate.send_replace(Flow::Open);
+                Verdict::Pass
+            }
+            _ => Verdict::Pass,
+        };
+        Ok((Self::start(cluster, judge).await?, flow))
+    }
+
+    pub fn proxy(&self) -> ProxyBuilder {
+        crate::proxy().upstream(self.server.address)
+    }
+
+    /// The requests so far whose path and query contain `text`.
+    pub fn seen(&self, text: &str) -> Vec<Parts> {
+        self.seen.lock().expect("not poisoned").iter().filter(|head| target(head).contains(text)).cloned().collect()
+    }
+}
+
+fn target(head: &Parts) -> &str {
+    head.uri.path_and_query().map_or("/", |target| target.as_str())
+}
+
+async fn pass(upstream: &Client, head: &Parts, body: Bytes) -> Result<http::Response<Incoming>> {
+    let mut request = upstream.request(head.method.clone(), target(head));
+    for (name, value) in &head.headers {
+        request = match name.as_str() {
+            "content-type" => request.body(value.to_str()?, body.clone()),
+            name => request.header(name, value),
+        };
+    }
+    request.stream().await
+}
+
+fn gated(response: http::Response<Incoming>, flow: watch::Receiver<Flow>) -> Answer {
+    response.map(|body| {
+        let frames = futures_util::stream::unfold(Some((body, flow)), |state| async move {
+            let (mut body, mut flow) = state?;
+            let frame = tokio::select! {
+                frame = body.frame() => frame,
+                _ = flow.wait_for(|flow| *flow == Flow::Expired) => None,
+            };
+            if *flow.wait_for(|flow| *flow != Flow::Held).await.ok()? == Flow::Expired {
+                let line = format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired")}));
+                return Some((Ok(Frame::data(line.into())), None));
+            }
+            Some((frame?.map_err(Into::into), Some((body, flow))))
+        });
+        StreamBody::new(frames).boxed_unsync()
+    })
+}

@@ -1,0 +1,74 @@
+//! A TLS server on loopback that answers with a closure.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::Value;
+use testbed::Authority;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_rustls::TlsAcceptor;
+
+pub type Answer = Response<UnsyncBoxBody<Bytes, anyhow::Error>>;
+
+pub struct Server {
+    pub address: SocketAddr,
+    task: JoinHandle<()>,
+}
+
+impl Server {
+    pub async fn start<F>(
+        ca: &Authority,
+        answer: impl Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<Answer>> + Send + 'static,
+    {
+        let serving = ca.server()?;
+        let chain = vec![CertificateDer::from_pem_slice(serving.cert.as_bytes())?];
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(serving.key.as_bytes())?)?;
+        config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                let (acceptor, service) = (acceptor.clone(), hyper::service::service_fn(answer.clone()));
+                connections.spawn(async move {
+                    socket.set_nodelay(true)?;
+                    let stream = TokioIo::new(acceptor.accept(socket).await?);
+                    let mut builder = auto::Builder::new(TokioExecutor::new());
+                    builder.http2().max_header_list_size(1 << 20);
+                    builder.serve_connection(stream, service).await
+                });
+            }
+        });
+        Ok(Self { address, task })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub fn json_reply(code: u16, body: &Value) -> Result<Answer> {
+    let body = Full::new(Bytes::from(format!("{body}\n"))).map_err(anyhow::Error::from).boxed_unsync();
+    Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
+}

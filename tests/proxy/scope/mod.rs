@@ -1,0 +1,6 @@
+//! What each caller may see.
+
+mod decisions;
+mod namespaces;
+mod paths;
+mod shares;
