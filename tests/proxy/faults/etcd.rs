@@ -129,6 +129,8 @@ async fn restore_ends_every_watch(
         expect_end(watch, Some(410)).await?;
     }
     await_metric(proxy, "rbac_holding", &[], ..1).await?;
+    // Until the feed of ConfigMaps is back beside RBAC's four, new watches may get 503.
+    await_metric(proxy, "upstream_watches", &[], 5..).await?;
 
     // A client that was away holds a revision from the lost future. Waiting for it would skip every event until then.
     for collection in [CONFIG_MAPS, &team.config_maps()] {
