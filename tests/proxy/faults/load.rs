@@ -74,7 +74,8 @@ async fn twenty_slow_readers_of_a_large_list_share_one_copy() -> Result<()> {
     let cluster = ControlPlane::shared().await?;
     let team = Team::onboard(cluster).await?;
     let bulk = Bulk::define(cluster, &[&team]).await?;
-    let proxy = crate::proxy().start(cluster).await?;
+    // On a busy machine, a debug build can spend longer on this list than the default bound allows.
+    let proxy = crate::proxy().config("authorization: {stalenessBound: 5m}\n").start(cluster).await?;
     bulk.fill(cluster, &team, OBJECTS, BYTES / OBJECTS).await?;
     let target = format!("{}?resourceVersion=0", bulk.everywhere());
     eventually("the type to be loaded", || async {
