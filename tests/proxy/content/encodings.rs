@@ -85,6 +85,7 @@ async fn what_a_merged_read_cannot_honour_is_a_status_that_names_it() -> Result<
         ("watch=1&shardSelector=x", 400, "shardSelector"),
         ("watch=1&fieldSelector=data.key%3Dx", 400, "data.key"),
         ("resourceVersion=0&fieldSelector=data.key%3Dx", 400, "data.key"),
+        ("includeObject=Everything", 400, "includeObject"),
         ("resourceVersionMatch=Exact", 422, "resourceVersionMatch"),
     ] {
         for client in [&alice, &alice.http1()] {
@@ -92,6 +93,22 @@ async fn what_a_merged_read_cannot_honour_is_a_status_that_names_it() -> Result<
             assert_eq!(reply.status(), code, "{query:.80}");
             let message = expect_status(&testbed::Reply::read(reply).await?, code)?;
             assert!(message.contains(cause), "{query:.80}: {message}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_that_accepts_no_json_is_the_servers_to_answer() -> Result<()> {
+    let scene = Scene::new().await?;
+    let proxy = scene.proxy().await?;
+    let alice = proxy.client(&scene.alice.token);
+
+    for accept in ["application/vnd.kubernetes.protobuf", "application/yaml"] {
+        for (collection, code) in [(config_maps(&scene.a), 200), (CONFIG_MAPS.to_owned(), 403)] {
+            let reply = alice.get(&format!("{collection}?resourceVersion=0")).accept(accept).send().await?;
+            assert_eq!((reply.status, reply.header("content-type")), (code, Some(accept)));
+            assert_eq!(reply.text().contains("of-a"), code == 200);
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use testbed::{ControlPlane, Rule, eventually};
 
-use crate::scene::{CONFIG_MAPS, Scene, config_maps, list_and_watch, resume, revision, stream_list};
+use crate::scene::{CONFIG_MAPS, Scene, TABLE, config_maps, list_and_watch, resume, revision, stream_list};
 
 #[tokio::test]
 async fn fifty_tenants_ride_on_one_upstream_watch() -> Result<()> {
@@ -62,6 +62,33 @@ async fn fifty_tenants_ride_on_one_upstream_watch() -> Result<()> {
     .await?;
     drop(watches);
     Ok(())
+}
+
+#[tokio::test]
+async fn feeds_start_on_first_use_and_serve_every_form_selector_and_namespace() -> Result<()> {
+    let scene = Scene::new().await?;
+    let Scene { cluster, a, b, .. } = &scene;
+    let widgets = scene.widgets().await?;
+    let proxy = scene.proxy().await?;
+    let (alice, admin) = (proxy.client(&scene.alice.token), proxy.client(cluster.admin_token()));
+    let (name, metadata) = (format!("widgets.{}", widgets.group), TABLE.replace("Table", "PartialObjectMetadata"));
+    assert!(!proxy.status().await?["feeds"].to_string().contains(&name));
+
+    let mut watches = Vec::new();
+    for (client, collection) in [(&alice, widgets.all()), (&alice, widgets.within(a)), (&admin, widgets.within(b))] {
+        for (selector, accept) in
+            [("", "*/*"), ("labelSelector=x", TABLE), ("fieldSelector=metadata.name%3Dx", &metadata)]
+        {
+            watches.push(client.get(&format!("{collection}?watch=1&{selector}")).accept(accept).watch().await?);
+        }
+    }
+    assert_eq!(proxy.metrics().await?.count("tenantmux_feed_watchers", &[("resource", &name)]), 9);
+    eventually("exactly one upstream watch", || async {
+        let labels = [("verb", "WATCH"), ("group", widgets.group.as_str())];
+        let open = cluster.metrics().await?.count("apiserver_longrunning_requests", &labels);
+        (open == 1).then_some(()).with_context(|| format!("{open} are open"))
+    })
+    .await
 }
 
 #[tokio::test]
