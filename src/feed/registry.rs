@@ -274,7 +274,12 @@ impl Slot {
         if let Some(feed) = self.feed.take_if(|feed| feed.stopped.get().is_some())
             && let Some(reason) = feed.stopped.get()
         {
-            tracing::info!(resource = %feed.kind.key, ?reason, "a feed has stopped");
+            let why = match reason {
+                NoFeed::Redefined => "its definition has changed",
+                NoFeed::Unwanted => "it is no longer wanted",
+                other => other.lasting().unwrap_or("its watch keeps failing"),
+            };
+            tracing::info!(resource = %feed.kind.key, "a feed has stopped, because {why}");
             self.paused = Some((reason.clone(), Instant::now() + reason.pause()));
             self.origin = Arc::default();
         }
