@@ -26,6 +26,7 @@ use crate::{
 };
 
 const MAX_CHANGES: usize = 2048;
+const MAX_AGE: Duration = Duration::from_secs(300);
 /// A change to a ClusterRole names the subjects of all its bindings.
 const MAX_SUBJECTS: usize = 200_000;
 /// A ConfigMap reaches the pods of different nodes up to this far apart.
@@ -122,6 +123,13 @@ impl ChangeLog {
             self.remember_evicted(&oldest);
         }
         settled_early
+    }
+
+    /// Each entry keeps a part of an old index alive, and few clients resume from so far back.
+    pub fn forget_old(&mut self) {
+        while let Some(oldest) = self.changes.pop_front_if(|it| it.is_settled() && it.deadline.elapsed() > MAX_AGE) {
+            self.remember_evicted(&oldest);
+        }
     }
 
     fn remember_evicted(&mut self, change: &Change) {

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use super::{Question, changes::Change, view::View};
 
 /// Longer than a client's backoff, by far.
-const MEMORY: Duration = Duration::from_secs(3600);
+const MEMORY: Duration = Duration::from_secs(300);
 /// Counted in accounts plus the namespaces of their views, at some 200 bytes each.
 const MAX_WEIGHT: usize = 750_000;
 const MAX_VOUCHERS: usize = 8;
@@ -91,11 +91,20 @@ impl Drop for Receipt {
     }
 }
 
+struct Account {
+    epoch: Arc<Epoch>,
+    last_used: Instant,
+    /// False for a type in an etcd of its own.
+    shares_revisions: bool,
+}
+
 /// Keyed by a secret hash of the user and the question: a collision could only cause a 410.
 #[derive(Default)]
 pub(super) struct Ledger {
-    accounts: DashMap<u64, (Arc<Epoch>, Instant)>,
+    accounts: DashMap<u64, Account>,
     hasher: RandomState,
+    /// Above all that forgotten accounts handed out. A new account starts here, as it may be one of those.
+    forgotten: AtomicU64,
 }
 
 impl Ledger {
@@ -103,9 +112,16 @@ impl Ledger {
     pub fn enter(&self, question: &Question, view: View) -> Arc<Epoch> {
         let Question { identity, kind, namespace, name } = question;
         let key = self.hasher.hash_one((identity.user(), &kind.key, namespace, name));
-        let first = || (Epoch::new(view.clone(), Arc::default()), Instant::now());
-        let mut account = self.accounts.entry(key).or_insert_with(first);
-        let (epoch, last_used) = &mut *account;
+        let mut account = self.accounts.entry(key).or_insert_with(|| {
+            let shares_revisions = !kind.own_revisions;
+            let floor = if shares_revisions { self.forgotten.load(SeqCst) } else { 0 };
+            Account {
+                epoch: Epoch::new(view.clone(), Arc::new(floor.into())),
+                last_used: Instant::now(),
+                shares_revisions,
+            }
+        });
+        let Account { epoch, last_used, .. } = &mut *account;
         if epoch.view != view {
             epoch.over.store(true, SeqCst);
             epoch.raise_floor_if_over();
@@ -115,19 +131,57 @@ impl Ledger {
         epoch.clone()
     }
 
-    pub fn forget_idle(&self) {
+    /// `current` is the cluster's revision.
+    pub fn forget_idle(&self, current: u64) {
         let now = Instant::now();
-        let weight: usize = self.accounts.iter().map(|account| 2 + account.0.view.list.namespaces().len()).sum();
+        let weight: usize = self.accounts.iter().map(|account| 2 + account.epoch.view.list.namespaces().len()).sum();
         let memory = if weight > MAX_WEIGHT { Duration::ZERO } else { MEMORY };
-        self.accounts.retain(|_, (epoch, last_used)| {
+        self.accounts.retain(|_, Account { epoch, last_used, shares_revisions }| {
             if Arc::strong_count(epoch) > 1 {
                 *last_used = now;
             }
-            now - *last_used <= memory
+            let stays = now - *last_used <= memory;
+            if !stays && *shares_revisions {
+                self.forgotten.fetch_max(epoch.floor().max(epoch.highest.load(SeqCst) + 1).min(current), SeqCst);
+            }
+            stays
         });
     }
 
     pub fn clear(&self) {
+        self.forgotten.store(0, SeqCst);
         self.accounts.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::{
+        api::{Identity, TypeKey},
+        feed::ResourceType,
+        rbac::Share,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_forgotten_user_cannot_resume_from_what_it_was_handed() {
+        let identity = Identity::new("alice".into(), None, Vec::new(), BTreeMap::new()).unwrap();
+        let kind = ResourceType::built_in(TypeKey::new("", "v1", "pods"), "Pod", true);
+        let question = Question::new(Arc::new(identity), Arc::new(kind), "", None);
+        let view = View { list: Arc::new(Share::everything()), watch: Arc::default(), answers_empty: false };
+        let ledger = Ledger::default();
+        let receipt = Receipt { epoch: ledger.enter(&question, view.clone()), doubts: Box::default() };
+        receipt.hand_out(40);
+
+        tokio::time::advance(2 * MEMORY).await;
+        ledger.forget_idle(90);
+        assert_eq!(ledger.enter(&question, view.clone()).floor(), 0, "an open watch keeps its account");
+        drop(receipt);
+        tokio::time::advance(2 * MEMORY).await;
+        ledger.forget_idle(90);
+        assert!(ledger.accounts.is_empty());
+        assert_eq!(ledger.enter(&question, view).floor(), 41);
     }
 }

@@ -24,7 +24,7 @@ const RBAC_TYPES: [(&str, &str, bool); 4] = [
     ("roles", "Role", true),
     ("clusterroles", "ClusterRole", false),
 ];
-const LEDGER_SWEEP: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 struct Indexer {
     /// Weak, because `Access` holds the feed that holds this.
@@ -148,9 +148,10 @@ impl Access {
             } else {
                 self.set_holding(true);
             }
-            if swept.elapsed() > LEDGER_SWEEP {
+            if swept.elapsed() > SWEEP_INTERVAL {
                 swept = Instant::now();
-                self.ledger.forget_idle();
+                self.ledger.forget_idle(self.revision());
+                self.state.lock().log.forget_old();
             }
             let healthy_pause = (bound / 10).min(Duration::from_secs(3));
             sleep(if self.is_holding() {

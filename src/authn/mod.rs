@@ -34,6 +34,7 @@ use crate::{
 
 /// Long enough to blunt a client that retries a bad token, short enough for a token that the server learns of late.
 const REFUSAL_LIFE: Duration = Duration::from_secs(2);
+const SESSION_IDLE_LIFE: Duration = Duration::from_secs(300);
 const MAX_SESSIONS: u64 = 100_000;
 
 type TokenHash = [u8; 32];
@@ -60,10 +61,7 @@ impl Authenticator {
     pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         Ok(Self {
             issuers: ArcSwap::from_pointee(Issuers::new(&config.load().authentication.jwt)?),
-            sessions: moka::future::Cache::builder()
-                .max_capacity(MAX_SESSIONS)
-                .time_to_idle(Duration::from_secs(7200))
-                .build(),
+            sessions: moka::future::Cache::builder().max_capacity(MAX_SESSIONS).time_to_idle(SESSION_IDLE_LIFE).build(),
             refusals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(REFUSAL_LIFE).build(),
             gate: Gate::new(upstream.clone()),
             upstream,

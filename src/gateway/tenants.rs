@@ -25,7 +25,7 @@ use crate::{
 
 const OWN_CALLS: usize = 8;
 const OWN_CALL_WAIT: Duration = Duration::from_secs(20);
-const IDLE_LIFE: Duration = Duration::from_secs(600);
+const IDLE_LIFE: Duration = Duration::from_secs(300);
 
 pub struct Tenant {
     /// The entry's name, `namespace:NAME` or `user:NAME`. An entry's name has no colon, so they never collide.
