@@ -162,7 +162,7 @@ impl Gateway {
         loop {
             let feeds = self.feeds.running();
             let barriers = join_all(feeds.iter().filter(|feed| feed.stats().watchers > 0).map(|feed| feed.catch_up()));
-            let _ = tokio::time::timeout(LAST_WORDS.min(period), barriers).await;
+            let _ = tokio::time::timeout(LAST_WORDS, barriers).await;
             self.supervisor.drain.get_or_init(|| (Instant::now(), period));
             sleep(DRAIN_TICK).await;
         }
