@@ -23,6 +23,8 @@ use crate::{
 
 /// Large enough to amortise a write, and small enough that a stalled reader pins little.
 const CHUNK_BYTES: usize = 60 * 1024;
+/// Each chunk costs a switch between tasks, and lists are few beside watches.
+const LIST_CHUNK_BYTES: usize = 240 * 1024;
 
 /// The wire forms of one event, each built once and shared by its recipients.
 #[derive(Default)]
@@ -147,9 +149,10 @@ impl Iterator for ListEncoder {
         if self.is_finished() {
             return None;
         }
-        let mut out = Vec::with_capacity(if self.objects.len() > 8 { CHUNK_BYTES + 4096 } else { 0 });
+        let first_size = self.objects.as_slice().first().map_or(0, |object| object.size());
+        let mut out = Vec::with_capacity((1024 + first_size * self.objects.len()).min(LIST_CHUNK_BYTES + 16 * 1024));
         put(&mut out, &[self.head.take().unwrap_or_default().as_bytes()]);
-        while out.len() < CHUNK_BYTES
+        while out.len() < LIST_CHUNK_BYTES
             && let Some(object) = self.objects.next()
         {
             match object.json().strip_prefix(self.kind.json_prefix.as_bytes()) {

@@ -13,8 +13,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Three full TLS records, which rustls takes in one go.
-const BATCH_BYTES: usize = 48 * 1024;
+/// Large lists then take few system calls.
+pub(super) const BATCH_BYTES: usize = 128 * 1024;
 
 /// A handle for hyper, and a clone of it for the task that drives the connection.
 pub(super) struct Batched<S>(Arc<Mutex<Inner<S>>>);

@@ -43,7 +43,7 @@ use crate::{
 /// An informer-heavy client keeps all of its watches on one connection.
 const MAX_STREAMS: u32 = 2000;
 /// What a stalled stream can pin, beside one chunk.
-const SEND_BUFFER: usize = 64 * 1024;
+const SEND_BUFFER: usize = 128 * 1024;
 /// Finds clients that vanished without closing, as client-go does for servers.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);

@@ -16,6 +16,8 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
+use super::batching::BATCH_BYTES;
+
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
@@ -72,7 +74,8 @@ impl Tls {
         socket: TcpStream,
     ) -> io::Result<(Box<TlsStream<TcpStream>>, Option<ClientCertificate>)> {
         let acceptor = TlsAcceptor::from(self.current.load().config.clone());
-        let stream = acceptor.accept(socket).await?;
+        // Room for a whole batch with its records' overhead, so that it goes out in one write.
+        let stream = acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(BATCH_BYTES + 4096))).await?;
         let chain = stream.get_ref().1.peer_certificates().filter(|chain| !chain.is_empty());
         let certificate = chain.map(|chain| ClientCertificate { chain: chain.into(), tls: self.clone() });
         Ok((Box::new(stream), certificate))
