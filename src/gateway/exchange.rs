@@ -1,19 +1,14 @@
 //! What a request holds until its response has ended, and the accounts that are kept of it.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, Response, header, request::Parts};
-use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use super::{
     Gateway,
+    guarded::Guarded,
     supervisor::Supervised,
     tenants::{Slot, Tenant, Usage},
     tunnel::Tunnel,
@@ -26,7 +21,7 @@ use crate::{
     feed::{Finisher, Scope},
     listener::Peer,
     metrics::Raised,
-    stream::{Activity, Control, Ending, current_task},
+    stream::{Control, Ending, current_task},
 };
 
 pub(super) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -177,7 +172,7 @@ impl Exchange {
             return response;
         }
         self.supervise(supervised);
-        response.map(|inner| self.guard(inner).boxed_unsync())
+        response.map(|inner| Guarded::new(inner, self).boxed_unsync())
     }
 
     /// To be called on the task that sends the response.
@@ -186,13 +181,14 @@ impl Exchange {
         self.supervision = Some(self.gateway.supervisor.add(supervised));
     }
 
-    pub fn guard(self, inner: Body) -> Guarded {
-        Guarded { inner: Some(inner), exchange: self }
+    /// Whether it was answered with a watch, a log or a tunnel.
+    pub fn is_open_stream(&self) -> bool {
+        self.gauge.is_some()
     }
 
     /// Whether data has to wait, because the stream's right to it cannot be confirmed.
     pub fn must_hold(&self) -> bool {
-        self.gauge.is_some()
+        self.is_open_stream()
             && (self.control.is_held()
                 || self.gateway.access.is_holding()
                 || self.leases.iter().any(|guard| guard.lease.must_hold()))
@@ -216,8 +212,8 @@ impl Drop for Exchange {
         if let Some(id) = self.supervision {
             self.gateway.supervisor.remove(id);
         }
-        let ending = self.control.ending().or(self.gauge.as_ref().map(|_| Ending::ClientGone));
-        if let Some(ending) = ending.filter(|_| self.gauge.is_some() && self.is_watch()) {
+        let ending = self.control.ending().or(self.is_open_stream().then_some(Ending::ClientGone));
+        if let Some(ending) = ending.filter(|_| self.is_open_stream() && self.is_watch()) {
             self.gateway.metrics.watch_ends.count(ending.as_str());
         }
         self.audit("ResponseComplete", ending.map_or("", Ending::as_str));
@@ -227,64 +223,4 @@ impl Drop for Exchange {
 fn non_resource_verb(method: &Method) -> &'static str {
     let verbs = ["get", "head", "post", "put", "patch", "delete", "options"];
     verbs.into_iter().find(|verb| method.as_str().eq_ignore_ascii_case(verb)).unwrap_or_default()
-}
-
-/// A response body that obeys its `Control`.
-pub(super) struct Guarded {
-    inner: Option<Body>,
-    pub exchange: Exchange,
-}
-
-type NextFrame = Option<Result<Frame<Bytes>, anyhow::Error>>;
-
-impl Guarded {
-    fn close(&mut self) -> NextFrame {
-        let Exchange { control, route, gauge, .. } = &self.exchange;
-        self.inner = None;
-        let ending = control.ending()?;
-        if gauge.is_none() {
-            // A clean end would pass a part of a list off as the whole.
-            return Some(Err(anyhow::Error::msg(ending.as_str())));
-        }
-        // A forwarded stream may be in mid-event or in protobuf, so it just ends. Resuming it gets the refusal.
-        let farewell = ending.status().filter(|_| *route != Route::Forwarded)?;
-        Some(Ok(Frame::data(farewell.to_watch_event().into())))
-    }
-}
-
-impl http_body::Body for Guarded {
-    type Data = Bytes;
-    type Error = anyhow::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<NextFrame> {
-        let this = self.get_mut();
-        let (Some(inner), exchange) = (&mut this.inner, &this.exchange) else { return Poll::Ready(None) };
-        let control = &exchange.control;
-        control.register(context.waker());
-        let hold = exchange.must_hold();
-        if control.is_stopped() || (control.ending().is_some() && (hold || exchange.route == Route::Forwarded)) {
-            return Poll::Ready(this.close());
-        }
-        if hold {
-            control.note(Activity::Held);
-            return Poll::Pending;
-        }
-        let Poll::Ready(frame) = Pin::new(&mut *inner).poll_frame(context) else {
-            control.note(Activity::Waiting);
-            return Poll::Pending;
-        };
-        control.note(Activity::Sent);
-        if exchange.gauge.is_some() && !matches!(frame, Some(Ok(_))) {
-            control.end(Ending::UpstreamEnded);
-        }
-        Poll::Ready(frame.or_else(|| this.close()))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.exchange.gauge.is_none() && self.inner.as_ref().is_some_and(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.inner.as_ref().filter(|_| self.exchange.gauge.is_none()).map(Body::size_hint).unwrap_or_default()
-    }
 }

@@ -4,6 +4,7 @@ mod dry_run;
 mod exchange;
 mod explain;
 mod forward;
+mod guarded;
 mod list;
 mod read;
 mod self_review;

@@ -9,7 +9,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Gateway, exchange::Exchange, supervisor::Supervised, websocket};
+use super::{Gateway, exchange::Exchange, guarded::Guarded, supervisor::Supervised, websocket};
 use crate::{
     api::Body,
     listener::Peer,
@@ -39,7 +39,7 @@ impl Gateway {
                     drop(peer);
                 }
                 Tunnel::Watch { client, peer } => {
-                    websocket::relay(client, exchange.guard(body)).await;
+                    websocket::relay(client, Guarded::new(body, exchange)).await;
                     drop(peer);
                 }
             }

@@ -14,7 +14,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Call, exchange::Guarded};
+use super::{Call, guarded::Guarded};
 use crate::{
     api::{Attributes, Body, Status, empty_body},
     authn::without_token,

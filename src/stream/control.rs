@@ -4,26 +4,19 @@
 //! Whoever does notice ends it through its `Control`, and what then fails to finish has its task cut.
 
 use std::{
-    future::Future,
     sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed},
+        OnceLock,
+        atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
     task::Waker,
-    time::Duration,
 };
 
-use bytes::Bytes;
 use futures_util::{
     future::{AbortHandle, Abortable, Aborted},
     task::AtomicWaker,
 };
-use http_body_util::BodyExt;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
-use crate::api::{Body, Status};
+use crate::api::Status;
 
 /// Why a stream ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,104 +148,4 @@ pub fn cuttable<F: Future>(task: F) -> impl Future<Output = Result<F::Output, Ab
 
 pub fn current_task() -> Option<AbortHandle> {
     CURRENT.try_with(Clone::clone).ok()
-}
-
-/// The bytes that the proxy holds for one tenant's readers.
-#[derive(Default)]
-pub struct Budget {
-    used: AtomicUsize,
-    limit: AtomicUsize,
-}
-
-impl Budget {
-    pub fn set_limit(&self, bytes: usize) {
-        self.limit.store(bytes, Relaxed);
-    }
-
-    pub fn used(&self) -> usize {
-        self.used.load(Relaxed)
-    }
-}
-
-/// A part of a `Budget`, returned on drop.
-pub struct Charge {
-    budget: Arc<Budget>,
-    bytes: usize,
-}
-
-impl Charge {
-    pub fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, bytes: 0 }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// Returns whether the tenant is still within its budget.
-    pub fn add(&mut self, bytes: usize) -> bool {
-        self.bytes += bytes;
-        self.budget.used.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit.load(Relaxed)
-    }
-
-    pub fn try_add(&mut self, bytes: usize) -> Result<(), Status> {
-        let advice = "this would exceed your tenant's limits.bufferedBytes; for a list, ask for pages with `limit`";
-        self.add(bytes).then_some(()).ok_or_else(|| Status::too_many_requests("buffered_bytes", advice))
-    }
-
-    /// Reads a body into memory, charging each piece as it arrives.
-    pub async fn read(&mut self, mut body: Body, broken: impl Fn(anyhow::Error) -> Status) -> Result<Bytes, Status> {
-        let mut whole = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let data = frame.map_err(&broken)?.into_data().unwrap_or_default();
-            self.try_add(data.len())?;
-            whole.extend_from_slice(&data);
-        }
-        Ok(whole.into())
-    }
-
-    pub fn release(&mut self, bytes: usize) {
-        self.bytes -= bytes;
-        self.budget.used.fetch_sub(bytes, Relaxed);
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.release(self.bytes);
-    }
-}
-
-/// The schedule of something that an open stream depends on, and that has to be confirmed again and again.
-pub struct Recheck {
-    confirmed: Mutex<Instant>,
-    running: AtomicBool,
-}
-
-impl Recheck {
-    pub fn new() -> Self {
-        Self { confirmed: Mutex::new(Instant::now()), running: AtomicBool::new(false) }
-    }
-
-    pub fn is_due(&self, now: Instant, interval: Duration) -> bool {
-        now > *self.confirmed.lock() + interval
-    }
-
-    /// Whether the caller should start a check now. It must then call `finish`.
-    pub fn start(&self, now: Instant, interval: Duration) -> bool {
-        self.is_due(now, interval) && !self.running.swap(true, Relaxed)
-    }
-
-    pub fn confirm(&self) {
-        *self.confirmed.lock() = Instant::now();
-    }
-
-    pub fn finish(&self) {
-        self.running.store(false, Relaxed);
-    }
-
-    /// Whether checks have failed for so long that the stream must hold its data.
-    pub fn is_overdue(&self, now: Instant, interval: Duration) -> bool {
-        self.is_due(now, interval + (interval / 2).max(Duration::from_secs(3)))
-    }
 }

@@ -1,4 +1,4 @@
-//! Writing lists and watch events in the form that a client asked for.
+//! A watch, as chunks of whole JSON lines.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -7,170 +7,29 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
-use super::{
-    Listing, Object, ResourceType, Subscription,
-    catalog::type_prefix,
-    store::{Change, Event},
-    subscribers::Item,
-    wire::Presentation,
-};
+use super::Parts;
 use crate::{
-    api::{Form, IncludeObject, MetaVersion},
+    api::Form,
+    feed::{
+        Listing, Object, Presentation, ResourceType, Subscription,
+        store::{Change, Event},
+        subscribers::Item,
+    },
     stream::Charge,
 };
 
 /// Large enough to amortise a write, and small enough that a stalled reader pins little.
 const CHUNK_BYTES: usize = 60 * 1024;
-/// Each chunk costs a switch between tasks, and lists are few beside watches.
-const LIST_CHUNK_BYTES: usize = 240 * 1024;
 
 /// The wire forms of one event, each built once and shared by its recipients.
 #[derive(Default)]
-pub(super) struct Frames {
+pub(in crate::feed) struct Frames {
     plain: OnceLock<Bytes>,
     others: Mutex<Vec<(Form, Change, Bytes)>>,
 }
 
-fn put(out: &mut Vec<u8>, parts: &[&[u8]]) {
-    for part in parts {
-        out.extend_from_slice(part);
-    }
-}
-
-fn put_metadata(out: &mut Vec<u8>, version: MetaVersion, metadata: &[u8]) {
-    let kind = br#"{"kind":"PartialObjectMetadata","apiVersion":""#;
-    put(out, &[kind, version.api_version().as_bytes(), br#"","metadata":"#, metadata, b"}"]);
-}
-
-/// An object as a list item, a Table row or the object of a watch event.
-struct Parts<'a> {
-    json: &'a [u8],
-    metadata: &'a [u8],
-    row: &'a str,
-}
-
-impl<'a> Parts<'a> {
-    fn of(object: &'a Object) -> Self {
-        Self { json: object.json(), metadata: object.metadata_json(), row: &object.row }
-    }
-
-    fn write(&self, out: &mut Vec<u8>, form: Form) {
-        match form {
-            Form::Object => put(out, &[self.json]),
-            Form::Metadata(version) => put_metadata(out, version, self.metadata),
-            Form::Table(version, include) => {
-                put(out, &[b"{", self.row.as_bytes(), br#","object":"#]);
-                match include {
-                    IncludeObject::None => put(out, &[b"null"]),
-                    IncludeObject::Metadata => put_metadata(out, version, self.metadata),
-                    IncludeObject::Object => put(out, &[self.json]),
-                }
-                out.push(b'}');
-            }
-        }
-    }
-
-    /// Only the first event of a Table watch has `columns`.
-    fn write_event(&self, out: &mut Vec<u8>, event_type: &str, form: Form, revision: u64, columns: Option<&str>) {
-        put(out, &[br#"{"type":""#, event_type.as_bytes(), br#"","object":"#]);
-        if let Form::Table(version, _) = form {
-            let metadata = json!({"resourceVersion": revision.to_string()});
-            put(out, &[table_head(version, &metadata, columns).as_bytes()]);
-            self.write(out, form);
-            put(out, &[b"]}"]);
-        } else {
-            self.write(out, form);
-        }
-        put(out, &[b"}\n"]);
-    }
-}
-
-fn table_head(version: MetaVersion, metadata: &Value, columns: Option<&str>) -> String {
-    let (prefix, columns) = (type_prefix("Table", version.api_version()), columns.unwrap_or("null"));
-    format!(r#"{prefix}"metadata":{metadata},"columnDefinitions":{columns},"rows":["#)
-}
-
-/// A list, as chunks of JSON.
-pub struct ListEncoder {
-    kind: Arc<ResourceType>,
-    form: Form,
-    head: Option<String>,
-    objects: vec::IntoIter<Arc<Object>>,
-    _charge: Option<Charge>,
-}
-
-impl ListEncoder {
-    pub fn new(kind: Arc<ResourceType>, form: Form, listing: Listing, continue_token: Option<String>) -> Self {
-        // An aggregated API need not have Tables. Clients then take plain objects, as they would from the server.
-        let lacks_rows = form.is_table() && listing.presentation.columns.is_none() && !listing.objects.is_empty();
-        let form = if lacks_rows { Form::Object } else { form };
-        let mut metadata = json!({});
-        if listing.revision != 0 {
-            metadata["resourceVersion"] = listing.revision.to_string().into();
-        }
-        // The server's lists of custom resources always have this member.
-        if let Some(token) =
-            continue_token.or_else(|| (form == Form::Object && kind.definition.is_some()).then(String::new))
-        {
-            metadata["continue"] = token.into();
-        }
-        if let Some(remaining) = listing.remaining {
-            metadata["remainingItemCount"] = remaining.into();
-        }
-        let list_head = |prefix: String| format!(r#"{prefix}"metadata":{metadata},"items":["#);
-        let head = match form {
-            Form::Object => list_head(type_prefix(&kind.list_kind, &kind.key.api_version())),
-            Form::Metadata(version) => list_head(type_prefix("PartialObjectMetadataList", version.api_version())),
-            Form::Table(version, _) => table_head(version, &metadata, listing.presentation.columns.as_deref()),
-        };
-        Self { kind, form, head: Some(head), objects: listing.objects.into_iter(), _charge: listing.charge }
-    }
-
-    /// Roughly, and only counted up to `limit`.
-    pub fn is_larger_than(&self, limit: usize) -> bool {
-        let mut total = 0;
-        self.objects.as_slice().iter().any(|object| {
-            total += if self.form == Form::Object { object.json() } else { object.metadata_json() }.len();
-            total > limit
-        })
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.head.is_none() && self.objects.len() == 0
-    }
-}
-
-impl Iterator for ListEncoder {
-    type Item = Bytes;
-
-    fn next(&mut self) -> Option<Bytes> {
-        if self.is_finished() {
-            return None;
-        }
-        let first_size = self.objects.as_slice().first().map_or(0, |object| object.size());
-        let mut out = Vec::with_capacity((1024 + first_size * self.objects.len()).min(LIST_CHUNK_BYTES + 16 * 1024));
-        put(&mut out, &[self.head.take().unwrap_or_default().as_bytes()]);
-        while out.len() < LIST_CHUNK_BYTES
-            && let Some(object) = self.objects.next()
-        {
-            match object.json().strip_prefix(self.kind.json_prefix.as_bytes()) {
-                Some(rest) if self.form == Form::Object => put(&mut out, &[b"{", rest]),
-                _ => Parts::of(&object).write(&mut out, self.form),
-            }
-            if self.objects.len() > 0 {
-                out.push(b',');
-            }
-        }
-        if self.is_finished() {
-            put(&mut out, &[b"]}\n"]);
-        }
-        Some(out.into())
-    }
-}
-
-/// A watch, as chunks of whole JSON lines.
 pub struct WatchEncoder {
     kind: Arc<ResourceType>,
     form: Form,

@@ -1,0 +1,70 @@
+//! Proving that a feed is complete up to now.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::{Feed, State};
+use crate::{api::Status, feed::probe, upstream::Lane};
+
+/// On a busy type the feed passes a probed revision by itself within this time.
+const BARRIER_GRACE: Duration = Duration::from_millis(25);
+/// A bookmark takes up to 2.3 s, and may have to wait for an earlier one.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+/// After a barrier fails, as all do on an old etcd, reads skip it for this long.
+const BARRIER_PAUSE: Duration = Duration::from_secs(60);
+
+impl Feed {
+    /// The cluster's current revision, read after this call began from the API server that the feed watches.
+    pub async fn probe(&self) -> Result<u64, Status> {
+        self.probe
+            .run(async {
+                let position = self.state.lock().store.position;
+                let lane = Lane::Feed(self.affinity.clone());
+                let revision = probe::current_revision(&self.context.upstream, lane, &self.kind).await?;
+                if revision < position {
+                    self.state.lock().restored = true;
+                    self.nudge.notify_one();
+                    return Err(Status::unavailable("the cluster's revision went backwards, as after a restore"));
+                }
+                Ok(revision)
+            })
+            .await
+    }
+
+    /// The barrier: returns whether the feed has proven that it holds every write that preceded this call.
+    pub async fn catch_up(&self) -> Result<bool, Status> {
+        let asked = Instant::now();
+        let revision = self.probe().await?;
+        let reached = |state: &State| state.store.position >= revision;
+        if timeout(BARRIER_GRACE, self.until(reached)).await.is_err() {
+            {
+                let mut state = self.state.lock();
+                if !self.kind.has_bookmarks() || Instant::now() < state.barrier_paused_until {
+                    return Ok(false);
+                }
+                let highest = state.wanted.map_or(revision, |(wanted, _)| wanted.max(revision));
+                state.wanted = Some((highest, Instant::now() + BARRIER_TIMEOUT));
+            }
+            self.nudge.notify_one();
+            if timeout(BARRIER_TIMEOUT, self.until(reached)).await.is_err() {
+                self.state.lock().barrier_paused_until = Instant::now() + BARRIER_PAUSE;
+            }
+        }
+        let proven = reached(&self.state.lock());
+        if proven {
+            self.mark_complete(asked);
+        }
+        self.context.metrics.barriers.count(if proven { "proven" } else { "failed" });
+        Ok(proven)
+    }
+
+    pub(in crate::feed) fn wants_bookmark(&self) -> bool {
+        let state = self.state.lock();
+        state.wanted.is_some_and(|(revision, until)| state.store.position < revision && Instant::now() < until)
+    }
+
+    pub(in crate::feed) fn was_restored(&self) -> bool {
+        self.state.lock().restored
+    }
+}

@@ -1,0 +1,9 @@
+//! What open responses share with the rest of the proxy: their control, their memory and their rechecks.
+
+mod budget;
+mod control;
+mod recheck;
+
+pub use budget::{Budget, Charge};
+pub use control::{Activity, Control, Ending, current_task, cuttable};
+pub use recheck::Recheck;
