@@ -24,8 +24,8 @@ use crate::{
 
 /// Requests never wait for the log. Past this backlog, events are dropped and counted.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
-/// Lets a burst become one write.
-const WRITE_PAUSE: Duration = Duration::from_millis(20);
+/// Under load the writer is then always asleep, so requests never pay for waking it.
+const WRITE_PAUSE: Duration = Duration::from_millis(200);
 
 /// What is known of a request.
 pub struct Record {

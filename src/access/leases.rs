@@ -91,6 +91,11 @@ impl Lease {
         self.doubts().iter().any(|change| change.may_be_settled_elsewhere())
     }
 
+    /// Only such a lease can ever hold its stream.
+    pub fn is_doubted(&self) -> bool {
+        !self.doubts().is_empty()
+    }
+
     fn doubts(&self) -> &[Arc<Change>] {
         match &self.claim {
             Claim::View { receipt, .. } => &receipt.doubts,

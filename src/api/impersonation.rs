@@ -56,11 +56,19 @@ pub fn requested(headers: &HeaderMap) -> Result<Option<Impersonation>, Status> {
     needs.extend(uid.iter().map(|uid| need(AUTHENTICATION_GROUP, "uids", uid)));
 
     if let Some((namespace, _)) = account.filter(|_| groups.is_empty()) {
-        groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+        groups = account_groups(namespace).into();
     }
     let target = Identity::new(user, uid, groups, extra)
         .map_err(|error| Status::bad_request(format!("cannot impersonate: {error}")))?;
     Ok(Some(Impersonation { target, needs }))
+}
+
+fn account_groups(namespace: &str) -> [String; 3] {
+    [
+        "system:serviceaccounts".to_owned(),
+        format!("system:serviceaccounts:{namespace}"),
+        "system:authenticated".to_owned(),
+    ]
 }
 
 fn text(value: &HeaderValue) -> Result<String, Status> {
@@ -81,7 +89,10 @@ pub fn apply(identity: &Identity, headers: &mut HeaderMap) -> Result<(), http::E
     if let Some(uid) = identity.uid() {
         headers.try_insert(UID, value(uid)?)?;
     }
-    for group in identity.groups() {
+    // The server authorizes each header, and gives an account exactly these groups when none is named.
+    let implied = identity.service_account_namespace().map(account_groups);
+    let is_implied = implied.is_some_and(|implied| implied == identity.groups());
+    for group in identity.groups().iter().filter(|_| !is_implied) {
         headers.try_append(GROUP, value(group)?)?;
     }
     for (key, values) in identity.extra() {

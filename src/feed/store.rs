@@ -42,10 +42,7 @@ impl Event {
     }
 
     /// What a watcher sees of this event: entering its selectors is ADDED, and leaving them DELETED.
-    pub fn seen_through(&self, share: &Share, filter: &Filter) -> Option<Change> {
-        if !share.contains(self.object.namespace(), self.object.name()) {
-            return None;
-        }
+    pub fn seen_through(&self, filter: &Filter) -> Option<Change> {
         let matched = self.previous.as_ref().is_some_and(|previous| filter.matches(previous));
         match (matched, self.change != Change::Deleted && filter.matches(&self.object)) {
             (false, false) => None,

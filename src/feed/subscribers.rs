@@ -13,7 +13,10 @@ use super::{
     Feed, Filter, Object, Scope,
     store::{Change, Event},
 };
-use crate::stream::{Charge, Control, Ending};
+use crate::{
+    rbac::Names,
+    stream::{Charge, Control, Ending},
+};
 
 /// When a tenant is over its budget, its watchers with less than this are keeping up and stay.
 const HARMLESS_BACKLOG: usize = 64 * 1024;
@@ -30,11 +33,14 @@ pub struct Watcher {
     /// Only later events are wanted. It may be ahead of the feed.
     pub after: u64,
     pub bookmarks: bool,
+    pub connection: u64,
     pub control: Arc<Control>,
 }
 
 pub(super) struct Subscriber {
     pub watcher: Watcher,
+    /// Whether the index finds it only for objects in its scope, so that a delivery need not test that again.
+    has_whole_namespaces: bool,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -50,7 +56,14 @@ struct Mailbox {
 impl Subscriber {
     pub fn new(watcher: Watcher, replay: VecDeque<Arc<Event>>, backlog: Charge) -> Self {
         let cursor = watcher.after;
-        Self { watcher, mailbox: Mutex::new(Mailbox { replay, queue: VecDeque::new(), backlog, cursor }) }
+        let scope = &watcher.scope;
+        let has_whole_namespaces = scope.is_everything()
+            || (scope.everywhere().is_empty() && scope.namespaces().iter().all(|(_, names)| *names == Names::All));
+        Self {
+            watcher,
+            has_whole_namespaces,
+            mailbox: Mutex::new(Mailbox { replay, queue: VecDeque::new(), backlog, cursor }),
+        }
     }
 
     /// Returns whether the event was queued.
@@ -59,7 +72,8 @@ impl Subscriber {
         if event.object.revision <= *after || control.ending().is_some() {
             return false;
         }
-        let Some(seen) = event.seen_through(scope, filter) else { return false };
+        let in_scope = self.has_whole_namespaces || scope.contains(event.object.namespace(), event.object.name());
+        let Some(seen) = in_scope.then(|| event.seen_through(filter)).flatten() else { return false };
         let mut mailbox = self.mailbox.lock();
         let backlog = mailbox.backlog.bytes();
         let within_budget = mailbox.backlog.add(event.object.size());
@@ -93,7 +107,9 @@ impl Subscriber {
     }
 }
 
-type Group = BTreeMap<u64, Arc<Subscriber>>;
+/// By connection first, so that a connection's watchers are woken together and their events leave in one write.
+pub(super) type Id = (u64, u64);
+type Group = BTreeMap<Id, Arc<Subscriber>>;
 
 #[derive(Default)]
 pub(super) struct Subscribers {
@@ -112,21 +128,22 @@ impl Subscribers {
         self.all.values()
     }
 
-    pub fn insert(&mut self, subscriber: &Arc<Subscriber>) -> u64 {
+    pub fn insert(&mut self, subscriber: &Arc<Subscriber>) -> Id {
         self.last_id += 1;
+        let id = (subscriber.watcher.connection, self.last_id);
         let scope = &subscriber.watcher.scope;
         if scope.everywhere().is_empty() {
             for (namespace, _) in scope.namespaces() {
-                self.by_namespace.entry(namespace.clone()).or_default().insert(self.last_id, subscriber.clone());
+                self.by_namespace.entry(namespace.clone()).or_default().insert(id, subscriber.clone());
             }
         } else {
-            self.everywhere.insert(self.last_id, subscriber.clone());
+            self.everywhere.insert(id, subscriber.clone());
         }
-        self.all.insert(self.last_id, subscriber.clone());
-        self.last_id
+        self.all.insert(id, subscriber.clone());
+        id
     }
 
-    pub fn remove(&mut self, id: u64) {
+    pub fn remove(&mut self, id: Id) {
         let Some(subscriber) = self.all.remove(&id) else { return };
         self.everywhere.remove(&id);
         for (namespace, _) in subscriber.watcher.scope.namespaces() {
@@ -151,22 +168,20 @@ impl Subscribers {
 /// A watcher's place on a feed, given up on drop.
 pub struct Subscription {
     pub(super) feed: Arc<Feed>,
-    pub(super) id: u64,
+    pub(super) id: Id,
     pub(super) subscriber: Arc<Subscriber>,
 }
 
 impl Subscription {
     /// The next item, and whether more may be waiting.
     pub(super) fn take(&self) -> Option<(Item, bool)> {
-        let Subscriber { watcher, mailbox } = &*self.subscriber;
+        let Subscriber { watcher, mailbox, .. } = &*self.subscriber;
         let mut mailbox = mailbox.lock();
         while let Some(event) = mailbox.replay.pop_front() {
             if mailbox.replay.is_empty() {
                 mailbox.replay = VecDeque::new();
             }
-            if let Some(seen) =
-                MutexGuard::unlocked(&mut mailbox, || event.seen_through(&watcher.scope, &watcher.filter))
-            {
+            if let Some(seen) = MutexGuard::unlocked(&mut mailbox, || event.seen_through(&watcher.filter)) {
                 return Some((Item::Event(event, seen), true));
             }
         }
@@ -186,6 +201,7 @@ impl Subscription {
 }
 
 /// Ends a watch in order, with a last bookmark to resume from.
+#[derive(Clone)]
 pub struct Finisher(Arc<Feed>, Arc<Subscriber>);
 
 impl Finisher {

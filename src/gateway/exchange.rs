@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     Gateway,
-    guarded::Guarded,
+    guarded::{Gate, Guarded},
     supervisor::Supervised,
     tenants::{Slot, Tenant, Usage},
     tunnel::Tunnel,
@@ -21,7 +21,7 @@ use crate::{
     feed::{Finisher, Scope},
     listener::Peer,
     metrics::Raised,
-    stream::{Control, Ending, current_task},
+    stream::{Control, Ending, Task},
 };
 
 pub(super) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -177,7 +177,7 @@ impl Exchange {
 
     /// To be called on the task that sends the response.
     pub fn supervise(&mut self, mut supervised: Supervised) {
-        supervised.task = current_task();
+        supervised.task = Task::current();
         self.supervision = Some(self.gateway.supervisor.add(supervised));
     }
 
@@ -186,12 +186,13 @@ impl Exchange {
         self.gauge.is_some()
     }
 
-    /// Whether data has to wait, because the stream's right to it cannot be confirmed.
-    pub fn must_hold(&self) -> bool {
-        self.is_open_stream()
-            && (self.control.is_held()
-                || self.gateway.access.is_holding()
-                || self.leases.iter().any(|guard| guard.lease.must_hold()))
+    pub fn gate(&self) -> Gate {
+        let leases = self.leases.iter().map(|guard| &guard.lease);
+        Gate {
+            control: self.control.clone(),
+            access: self.is_open_stream().then(|| self.gateway.access.clone()),
+            doubted: leases.filter(|lease| lease.is_doubted()).cloned().collect(),
+        }
     }
 
     fn audit(&self, stage: &'static str, ending: &str) {

@@ -1,5 +1,5 @@
 //! Looks at every open response once a second, for what the response cannot notice by itself:
-//! a credential that has lapsed, a client that has stopped reading, and the proxy's shutdown.
+//! a credential that has lapsed, its timeout, a client that has stopped reading, and the proxy's shutdown.
 
 use std::{
     sync::{
@@ -10,15 +10,15 @@ use std::{
 };
 
 use dashmap::DashMap;
-use futures_util::future::{AbortHandle, join_all};
-use tokio::time::{Instant, sleep};
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Gateway;
 use crate::{
     access::Lease,
     authn::Session,
     feed::Finisher,
-    stream::{Activity, Control, Ending},
+    stream::{Activity, Control, Ending, Task},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ pub(super) struct Supervised {
     pub leases: Box<[Arc<Lease>]>,
     pub finisher: Option<Finisher>,
     pub deadline: Option<Instant>,
-    pub task: Option<AbortHandle>,
+    pub task: Option<Task>,
 }
 
 impl Supervised {
@@ -62,11 +62,22 @@ impl Supervised {
         }
     }
 
-    fn finish(&self, ending: Ending) {
-        match &self.finisher {
-            Some(finisher) => finisher.finish(ending),
-            None => self.control.end(ending),
+    /// A watch gets its timer only now, since each delivery would have to touch one in its body.
+    fn time_out_if_near(&mut self, now: Instant) {
+        if let Some(deadline) = self.deadline.take_if(|deadline| *deadline <= now + 2 * TICK) {
+            let (finisher, control) = (self.finisher.clone(), self.control.clone());
+            tokio::spawn(async move {
+                sleep_until(deadline).await;
+                finish(finisher.as_ref(), &control, Ending::Timeout);
+            });
         }
+    }
+}
+
+fn finish(finisher: Option<&Finisher>, control: &Control, ending: Ending) {
+    match finisher {
+        Some(finisher) => finisher.finish(ending),
+        None => control.end(ending),
     }
 }
 
@@ -79,7 +90,8 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn add(&self, response: Supervised) -> u64 {
+    pub fn add(&self, mut response: Supervised) -> u64 {
+        response.time_out_if_near(Instant::now());
         let id = self.last_id.fetch_add(1, Relaxed);
         self.open.insert(id, Box::new(response));
         id
@@ -120,6 +132,7 @@ impl Gateway {
 
     fn look_at(&self, response: &mut Supervised, pass: &Pass) {
         let Pass { now, review_interval, confirm, rbac_holds, drained } = *pass;
+        response.time_out_if_near(now);
         let activity = response.control.look();
         response.stalled_since = (activity == Activity::Stalled).then(|| response.stalled_since.unwrap_or(now));
         let stalled_for = response.stalled_since.map_or(Duration::ZERO, |since| now - since);
@@ -141,16 +154,14 @@ impl Gateway {
         if control.ending().is_some() {
             let ended_at = *response.ended_at.get_or_insert(now);
             if stalled_for > LAST_WORDS || now - ended_at > STALL_LIMIT {
-                response.task.take().inspect(AbortHandle::abort);
+                response.task.take().inspect(Task::cut);
             }
         } else if response.must_be_read && stalled_for > STALL_LIMIT {
             control.end(Ending::SlowReader);
-        } else if response.deadline.is_some_and(|deadline| now >= deadline) {
-            response.finish(Ending::Timeout);
         } else if let Some(drained) = drained.filter(|_| response.session.is_some()) {
             // Watches resume elsewhere. Logs and tunnels cannot, so they get the whole period.
             if drained >= if response.is_watch { response.turn } else { 1.0 } {
-                response.finish(Ending::Draining);
+                finish(response.finisher.as_ref(), control, Ending::Draining);
             }
         }
     }

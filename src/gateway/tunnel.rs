@@ -13,7 +13,7 @@ use super::{Gateway, exchange::Exchange, guarded::Guarded, supervisor::Supervise
 use crate::{
     api::Body,
     listener::Peer,
-    stream::{Activity, Ending, cuttable},
+    stream::{Activity, Ending, Task},
 };
 
 /// Two TLS records each way.
@@ -31,7 +31,7 @@ pub(super) enum Tunnel {
 
 impl Gateway {
     pub(super) fn spawn_tunnel(&self, tunnel: Tunnel, body: Body, mut exchange: Exchange, supervised: Supervised) {
-        self.tasks.spawn(cuttable(async move {
+        Task::spawn(self.tasks.track_future(async move {
             exchange.supervise(supervised);
             match tunnel {
                 Tunnel::Splice { client, server, peer } => {
@@ -48,7 +48,7 @@ impl Gateway {
 }
 
 async fn splice(client: OnUpgrade, server: OnUpgrade, exchange: &Exchange) {
-    let control = &exchange.control;
+    let (control, gate) = (&exchange.control, exchange.gate());
     let mut copying = pin!(async {
         let (client, server) = tokio::try_join!(client, server).ok()?;
         let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
@@ -71,7 +71,7 @@ async fn splice(client: OnUpgrade, server: OnUpgrade, exchange: &Exchange) {
         if control.ending().is_some() {
             return Poll::Ready(None);
         }
-        let hold = exchange.must_hold();
+        let hold = gate.must_hold();
         control.note(if hold { Activity::Held } else { Activity::Waiting });
         if hold { Poll::Pending } else { copying.as_mut().poll(context) }
     })

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::Frame;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Interval, interval_at};
 
 use super::{
     Gateway,
@@ -74,10 +74,11 @@ impl Gateway {
         }
 
         let mut response = read.response(route, &presentation, exchange);
-        let Read { call, kind, options, form, grant, .. } = read;
+        let Read { call, request, kind, options, form, grant, .. } = read;
         let (scope, control, after) = (grant.scope.clone(), exchange.control.clone(), start.revision);
         let guard = grant.into_lease(resumes_from, call.own_connection(), &control);
-        let watcher = Watcher { scope, filter, after, bookmarks: options.bookmarks, control: control.clone() };
+        let (bookmarks, connection) = (options.bookmarks, call.peer.id);
+        let watcher = Watcher { scope, filter, after, bookmarks, connection, control: control.clone() };
         let subscription = feed.map(|feed| feed.subscribe(watcher, call.tenant.budget.clone()));
         let deadline =
             Instant::now() + options.timeout.unwrap_or(Duration::from_secs(fastrand::u64(DEFAULT_TIMEOUT_SECONDS)));
@@ -88,9 +89,12 @@ impl Gateway {
         if options.start == WatchStart::WithState {
             encoder.start_with(start, options.closing_bookmark);
         }
-        let idle = idle.then(|| Box::new(EmptyWatch { access: self.access.clone(), cursor: after, deadline }));
-        let timer = Box::pin(sleep_until(idle.as_ref().map_or(deadline, |idle| idle.next_tick())));
-        let events = WatchBody { encoder, control, lease: guard.lease.clone(), timer, idle }.boxed_unsync();
+        let idle = idle.then(|| {
+            let ticks = interval_at(Instant::now() + EMPTY_BOOKMARK_INTERVAL, EMPTY_BOOKMARK_INTERVAL);
+            Box::new(EmptyWatch { access: self.access.clone(), cursor: after, ticks })
+        });
+        let lease = request.namespace.is_empty().then(|| guard.lease.clone());
+        let events = WatchBody { encoder, control, lease, idle }.boxed_unsync();
         exchange.leases.push(guard);
         if let Some(switching) = switching {
             exchange.tunnel = Some(Box::new(Tunnel::Watch { client: call.client_upgrade()?, peer: call.peer.clone() }));
@@ -146,8 +150,8 @@ impl Gateway {
 struct WatchBody {
     encoder: WatchEncoder,
     control: Arc<Control>,
-    lease: Arc<Lease>,
-    timer: Pin<Box<Sleep>>,
+    /// Only a cluster-wide watch has to record what it hands out.
+    lease: Option<Arc<Lease>>,
     idle: Option<Box<EmptyWatch>>,
 }
 
@@ -155,13 +159,7 @@ struct WatchBody {
 struct EmptyWatch {
     access: Arc<Access>,
     cursor: u64,
-    deadline: Instant,
-}
-
-impl EmptyWatch {
-    fn next_tick(&self) -> Instant {
-        self.deadline.min(Instant::now() + EMPTY_BOOKMARK_INTERVAL)
-    }
+    ticks: Interval,
 }
 
 impl WatchBody {
@@ -170,15 +168,6 @@ impl WatchBody {
         let revision = Some(idle.access.revision()).filter(|revision| *revision > idle.cursor)?;
         idle.cursor = revision;
         Some((self.encoder.bookmark(revision), revision))
-    }
-
-    fn on_timer(&mut self) -> Option<(Bytes, u64)> {
-        match (self.encoder.subscription(), &self.idle) {
-            (Some(subscription), _) => subscription.finisher().finish(Ending::Timeout),
-            (None, Some(idle)) if Instant::now() < idle.deadline => self.timer.as_mut().reset(idle.next_tick()),
-            (None, _) => self.control.end(Ending::Timeout),
-        }
-        self.empty_bookmark()
     }
 }
 
@@ -195,12 +184,13 @@ impl http_body::Body for WatchBody {
             let ended = self.control.ending().is_some();
             let next = match self.encoder.next_chunk() {
                 Some(chunk) => Some(chunk),
-                None if ended => self.empty_bookmark(),
-                None if self.timer.as_mut().poll(context).is_ready() => self.on_timer(),
+                None if ended || self.idle.as_mut().is_some_and(|idle| idle.ticks.poll_tick(context).is_ready()) => {
+                    self.empty_bookmark()
+                }
                 None => return Poll::Pending,
             };
             if let Some((chunk, revision)) = next {
-                self.lease.hand_out(revision);
+                self.lease.as_ref().inspect(|lease| lease.hand_out(revision));
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
             }
             if ended {

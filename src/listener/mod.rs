@@ -37,7 +37,7 @@ use self::batching::Batched;
 use crate::{
     api::{Body, empty_body},
     metrics::{Metrics, Raised},
-    stream::cuttable,
+    stream::Task,
 };
 
 /// An informer-heavy client keeps all of its watches on one connection.
@@ -106,7 +106,7 @@ impl Listener {
             };
             let slot = Some((slot, Raised::new(&listener.metrics.connections)));
             let peer = Peer { _slot: slot, ..Peer::new(id, address) };
-            listener.tasks.spawn(listener.clone().serve_connection(stream, peer));
+            Task::spawn(listener.tasks.track_future(listener.clone().serve_connection(stream, peer)));
         }
     }
 
@@ -149,7 +149,7 @@ impl Listener {
         let serving = if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             self.serve_http2(stream, service).boxed()
         } else {
-            cuttable(self.serve_http1(stream, service)).map(drop).boxed()
+            self.serve_http1(stream, service).boxed()
         };
         tokio::select! {
             biased;
@@ -225,6 +225,6 @@ struct CuttableExecutor;
 
 impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for CuttableExecutor {
     fn execute(&self, stream: F) {
-        tokio::spawn(cuttable(stream).map(drop));
+        Task::spawn(stream);
     }
 }

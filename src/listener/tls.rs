@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use rustls::{
-    RootCertStore, ServerConfig,
+    CipherSuite, RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
@@ -90,7 +90,10 @@ impl TlsFiles {
         let expires = leaf.validity().not_after.timestamp();
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read a PEM private key from --tls-key {}", self.key.display()))?;
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        // The API server's choice too, and the cheapest: processors have instructions for both of its halves.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
@@ -108,6 +111,7 @@ impl TlsFiles {
         let mut config = config.with_context(|| {
             format!("--tls-key {} does not go with --tls-cert {}", self.key.display(), self.certificate.display())
         })?;
+        config.ignore_client_order = true;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // client-go never resumes a session, so tickets would only slow each handshake.
         config.session_storage = Arc::new(NoServerSessionStorage {});

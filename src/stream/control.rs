@@ -5,16 +5,14 @@
 
 use std::{
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
     task::Waker,
 };
 
-use futures_util::{
-    future::{AbortHandle, Abortable, Aborted},
-    task::AtomicWaker,
-};
+use futures_util::task::AtomicWaker;
+use tokio::task::AbortHandle;
 
 use crate::api::Status;
 
@@ -136,16 +134,26 @@ impl Control {
     }
 }
 
+/// The task of an HTTP/2 stream, a connection or a tunnel.
+#[derive(Clone, Default)]
+pub struct Task(Arc<OnceLock<AbortHandle>>);
+
 tokio::task_local! {
-    static CURRENT: AbortHandle;
+    static CURRENT: Task;
 }
 
-/// Wraps the task of an HTTP/2 stream, an HTTP/1 connection or a tunnel, so that its response can cut it.
-pub fn cuttable<F: Future>(task: F) -> impl Future<Output = Result<F::Output, Aborted>> {
-    let (handle, registration) = AbortHandle::new_pair();
-    CURRENT.scope(handle, Abortable::new(task, registration))
-}
+impl Task {
+    /// Spawns a task that the response which it sends can cut.
+    pub fn spawn(work: impl Future<Output: Send> + Send + 'static) {
+        let task = Self::default();
+        let _ = task.0.set(tokio::spawn(CURRENT.scope(task.clone(), work)).abort_handle());
+    }
 
-pub fn current_task() -> Option<AbortHandle> {
-    CURRENT.try_with(Clone::clone).ok()
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(Clone::clone).ok()
+    }
+
+    pub fn cut(&self) {
+        self.0.get().inspect(|handle| handle.abort());
+    }
 }

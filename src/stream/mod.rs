@@ -5,5 +5,5 @@ mod control;
 mod recheck;
 
 pub use budget::{Budget, Charge};
-pub use control::{Activity, Control, Ending, current_task, cuttable};
+pub use control::{Activity, Control, Ending, Task};
 pub use recheck::Recheck;

@@ -60,10 +60,6 @@ impl WatchEncoder {
             Some(Box::new(InitialState { objects: objects.into_iter(), revision, end_bookmark, _charge: charge }));
     }
 
-    pub fn subscription(&self) -> Option<&Subscription> {
-        self.subscription.as_ref()
-    }
-
     /// What is ready to be sent, and the highest revision in it.
     pub fn next_chunk(&mut self) -> Option<(Bytes, u64)> {
         let mut out = Vec::new();

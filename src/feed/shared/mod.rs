@@ -20,7 +20,7 @@ use super::{
     probe::SharedProbe,
     registry::Context,
     store::{Objects, Store},
-    subscribers::{Subscriber, Subscribers},
+    subscribers::{Id, Subscriber, Subscribers},
     wire::Presentation,
 };
 use crate::{
@@ -186,7 +186,7 @@ impl Feed {
         revision <= state.expired && state.store.events_after(revision, scope).is_none()
     }
 
-    pub(super) fn unsubscribe(&self, id: u64) {
+    pub(super) fn unsubscribe(&self, id: Id) {
         let mut state = self.state.lock();
         state.subscribers.remove(id);
         state.last_used = Instant::now();

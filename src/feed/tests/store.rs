@@ -112,7 +112,10 @@ fn replayed_events_lead_from_any_held_revision_to_the_present() {
         let mut state = states[revision].clone();
         for event in events {
             let (key, value) = entry(&event.object);
-            match event.seen_through(&case.share, &filter) {
+            match event
+                .seen_through(&filter)
+                .filter(|_| case.share.contains(event.object.namespace(), event.object.name()))
+            {
                 Some(Change::Added) => assert!(state.insert(key, value).is_none()),
                 Some(Change::Modified) => assert!(state.insert(key, value).is_some()),
                 Some(Change::Deleted) => assert!(state.remove(&key).is_some()),
