@@ -1,6 +1,6 @@
 //! The proxy's audit log: `audit.k8s.io/v1` Events, one JSON object a line.
 //!
-//! Reads served from memory never reach the cluster's own log. No header, token or body is ever written here.
+//! Reads served from memory never reach the cluster's own log. No token or body is ever written here.
 
 use std::{
     collections::BTreeMap,

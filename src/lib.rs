@@ -1,7 +1,7 @@
 //! A multi-tenant access proxy for Kubernetes.
 //!
-//! The product is the `tenantmux` command, and this crate offers nothing else. Each module imports only from the
-//! groups below its own.
+//! The product is the `tenantmux` command, and this crate offers nothing else. No module imports from a
+//! group above its own.
 
 #[cfg(fuzzing)]
 pub mod fuzzing;

@@ -78,6 +78,10 @@ impl Authenticator {
         Ok(())
     }
 
+    pub async fn forget_expired(&self) {
+        self.sessions.run_pending_tasks().await;
+    }
+
     fn interval(&self) -> Duration {
         self.config.load().authentication.review_interval
     }

@@ -93,6 +93,10 @@ impl DryRuns {
         Self { roles, recorded: Notify::new() }
     }
 
+    pub fn forget_expired(&self) {
+        self.roles.run_pending_tasks();
+    }
+
     async fn wait_for(&self, key: &RoleKey) -> Option<Arc<Replay>> {
         let recorded = async {
             loop {

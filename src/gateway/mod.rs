@@ -15,7 +15,7 @@ mod tunnel;
 mod watch;
 mod websocket;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use explain::PATH as EXPLAIN_PATH;
 use futures_util::future::BoxFuture;
@@ -92,7 +92,18 @@ impl Gateway {
             dry_runs: DryRuns::new(),
         });
         tokio::spawn(gateway.clone().supervise());
+        tokio::spawn(gateway.clone().forget_departed());
         Ok(gateway)
+    }
+
+    /// The caches free what has expired only when they are used, and tokens must not linger on an idle replica.
+    async fn forget_departed(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(15)).await;
+            self.tenants.forget_idle();
+            self.dry_runs.forget_expired();
+            self.authenticator.forget_expired().await;
+        }
     }
 
     /// Puts a new config in force, for open watches too. If it fails, the old one stays.

@@ -126,7 +126,6 @@ impl Gateway {
                 drained: drain.map(|(began, period)| began.elapsed().div_duration_f32((*period).max(DRAIN_TICK))),
             };
             self.supervisor.open.iter_mut().for_each(|mut response| self.look_at(&mut response, &pass));
-            self.tenants.forget_idle();
         }
     }
 
