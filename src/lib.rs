@@ -17,6 +17,12 @@ mod app;
 mod admin;
 mod gateway;
 
+mod forward;
+
+mod read;
+
+mod call;
+
 mod access;
 
 mod authn;
@@ -25,6 +31,7 @@ mod feed;
 mod audit;
 mod listener;
 mod rbac;
+mod tenants;
 mod upstream;
 
 mod api;
@@ -35,5 +42,6 @@ mod metrics;
 mod properties;
 mod rate;
 mod stream;
+mod tasks;
 
 pub use cli::main;

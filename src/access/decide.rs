@@ -23,26 +23,26 @@ thread_local! {
     pub static RESUME_CHECK: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
 }
 
-pub enum Decision {
-    /// The server is to decide, and to word the refusal.
-    Forward,
-    Serve(Grant),
-}
-
 /// Permission to serve one read.
 pub struct Grant {
     /// Empty only for a tenant that asked for empty answers.
     pub scope: Scope,
+    pub terms: Terms,
+    access: Arc<Access>,
+    world: Arc<World>,
+    identity: Arc<Identity>,
+    basis: Basis,
+}
+
+/// How a grant relates to what the server would do.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
     /// Whether the server would give the same answer, so that the request can be forwarded instead.
     pub exact: bool,
     /// Whether the config, not RBAC, keeps objects out. Forwarding such a request would bring them back.
     pub narrowed: bool,
     /// Whether the server lets the caller list every part of the scope.
     pub listable: bool,
-    access: Arc<Access>,
-    world: Arc<World>,
-    identity: Arc<Identity>,
-    basis: Basis,
 }
 
 enum Basis {
@@ -74,20 +74,22 @@ impl Access {
         self: &Arc<Self>,
         identity: &Arc<Identity>,
         request: &Attributes,
-    ) -> Result<Decision, Status> {
+    ) -> Result<Option<Grant>, Status> {
         let world = self.world();
         if !world.index.allows(identity, request)
             || (world.config.authorization.confirm && !self.reviews.confirms_yes(&world, identity, request).await?)
         {
-            return Ok(Decision::Forward);
+            return Ok(None);
         }
         self.canary.offer(identity, || request.clone());
         let share = Share::default().of_parts(&[(&request.namespace, &request.name)]);
-        Ok(Decision::Serve(Grant {
+        Ok(Some(Grant {
             scope: self.issuer.issue(Arc::new(share)),
-            exact: true,
-            narrowed: false,
-            listable: request.verb == "list" || world.index.allows(identity, &request.with_verb("list")),
+            terms: Terms {
+                exact: true,
+                narrowed: false,
+                listable: request.verb == "list" || world.index.allows(identity, &request.with_verb("list")),
+            },
             access: self.clone(),
             world,
             identity: identity.clone(),
@@ -105,7 +107,7 @@ impl Access {
         self: &Arc<Self>,
         question: Question,
         verb: &'static str,
-    ) -> Result<Decision, Status> {
+    ) -> Result<Option<Grant>, Status> {
         self.check_fresh()?;
         let world = self.world();
         let (identity, request) = (question.identity.clone(), question.attributes(verb));
@@ -113,7 +115,7 @@ impl Access {
         let narrowing = world.narrowing(&question);
         let mut unconfirmed = world.view(&question, Elsewhere::default());
         if share_of(&unconfirmed).is_empty() && !unconfirmed.answers_empty && narrowing.is_none() {
-            return Ok(Decision::Forward);
+            return Ok(None);
         }
 
         let elsewhere = self.reviews.elsewhere(&world, &question).await?;
@@ -124,7 +126,7 @@ impl Access {
         let server_allows =
             world.index.allows(&identity, &request) || if verb == "watch" { elsewhere.watch } else { elsewhere.list };
         if share_of(&view).is_empty() && !view.answers_empty {
-            let Some(patterns) = narrowing else { return Ok(Decision::Forward) };
+            let Some(patterns) = narrowing else { return Ok(None) };
             let why =
                 format!("the proxy narrows your cluster-wide reads to the namespaces {patterns}, and none is readable");
             return Err(Status::forbidden(identity.user(), &request, Some(&why)));
@@ -138,10 +140,12 @@ impl Access {
                 request_for(&world, &question, verb, parts[fastrand::usize(..parts.len())])
             });
         }
-        Ok(Decision::Serve(Grant {
-            exact: server_allows && narrowing.is_none() && !share.is_empty(),
-            narrowed: narrowing.is_some(),
-            listable: Arc::ptr_eq(&share, &epoch.view.list) || share.without(&epoch.view.list).is_empty(),
+        Ok(Some(Grant {
+            terms: Terms {
+                exact: server_allows && narrowing.is_none() && !share.is_empty(),
+                narrowed: narrowing.is_some(),
+                listable: Arc::ptr_eq(&share, &epoch.view.list) || share.without(&epoch.view.list).is_empty(),
+            },
             scope: self.issuer.issue(share),
             access: self.clone(),
             world,

@@ -38,12 +38,6 @@ struct Source {
     served: bool,
 }
 
-impl Explanation {
-    pub fn is_narrowed(&self) -> bool {
-        self.narrowed_to.is_some()
-    }
-}
-
 impl Access {
     pub async fn explain(&self, question: &Question) -> Result<Explanation, Status> {
         self.check_fresh()?;

@@ -212,7 +212,7 @@ impl Access {
         let unreviewed = matches!(&lease.claim, Claim::Right { reviewed, .. } if !reviewed.load(Relaxed));
         if lease.recheck.start(now, if unreviewed { FIRST_REVIEW } else { interval }) {
             let (access, lease) = (self.clone(), lease.clone());
-            tokio::spawn(async move {
+            self.tasks.vital("the review of a stream's permission", async move {
                 match access.still_allowed(&lease).await {
                     Ok(true) => lease.recheck.confirm(),
                     Ok(false) => lease.control.end(Ending::ScopeChanged),

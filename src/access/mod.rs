@@ -18,7 +18,7 @@ use std::sync::{
 
 #[cfg(test)]
 pub use decide::RESUME_CHECK;
-pub use decide::{Decision, Grant};
+pub use decide::{Grant, Terms};
 pub use leases::{Lease, LeaseGuard};
 pub use ledger::Receipt;
 use parking_lot::Mutex;
@@ -34,6 +34,7 @@ use crate::{
     feed::{Feed, Feeds, Issuer},
     metrics::Metrics,
     rbac::{Index, Subjects},
+    tasks::Tasks,
     upstream::Upstream,
 };
 
@@ -41,6 +42,7 @@ pub struct Access {
     issuer: Issuer,
     feeds: Arc<Feeds>,
     metrics: Arc<Metrics>,
+    tasks: Tasks,
     /// One lock, so that a new world, its log entry and the ending of its streams appear together.
     state: Mutex<State>,
     ledger: Ledger,
@@ -67,6 +69,7 @@ impl Access {
         upstream: Upstream,
         config: Arc<Config>,
         metrics: Arc<Metrics>,
+        tasks: &Tasks,
     ) -> Arc<Self> {
         let world = Arc::new(World { index: Index::default(), config });
         let access = Arc::new(Self {
@@ -74,6 +77,7 @@ impl Access {
             feeds,
             reviews: Reviews::new(upstream, metrics.clone()),
             metrics,
+            tasks: tasks.clone(),
             state: Mutex::new(State { world, log: ChangeLog::default(), leases: Leases::default() }),
             ledger: Ledger::default(),
             canary: Canary::default(),
@@ -83,8 +87,8 @@ impl Access {
             lost_revision: AtomicU64::new(0),
         });
         access.start_feeds();
-        tokio::spawn(access.clone().monitor());
-        tokio::spawn(access.clone().run_canary());
+        tasks.vital("the monitor of RBAC", access.clone().monitor());
+        tasks.vital("the canary", access.clone().run_canary());
         access
     }
 

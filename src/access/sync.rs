@@ -67,7 +67,7 @@ impl Observer for Indexer {
             state.log.restart(revision);
             state.leases.end_all();
             for feed in access.feeds.running() {
-                tokio::spawn(async move { feed.probe().await });
+                access.tasks.vital("a probe after a restore", async move { drop(feed.probe().await) });
             }
         } else {
             // A right that came and went before this list has left no trace, though another replica or the server

@@ -21,7 +21,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use self::status::Report;
 use crate::{
     api::{Body, full_body},
-    gateway::Gateway,
+    gateway::Services,
     listener::accept,
 };
 
@@ -30,7 +30,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub struct Admin {
-    gateway: Arc<Gateway>,
+    services: Services,
     pub warm: AtomicBool,
     pub draining: AtomicBool,
     /// Held while the gauges are refreshed and read.
@@ -38,8 +38,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, warm: AtomicBool::new(false), draining: AtomicBool::new(false), scrape: Mutex::new(()) }
+    pub fn new(services: Services) -> Self {
+        Self { services, warm: AtomicBool::new(false), draining: AtomicBool::new(false), scrape: Mutex::new(()) }
     }
 
     pub async fn serve(self: Arc<Self>, socket: TcpListener) {
@@ -63,14 +63,14 @@ impl Admin {
     fn unready(&self) -> Option<&'static str> {
         let reasons = [
             (self.draining.load(Relaxed), "draining"),
-            (!self.gateway.access.is_synced(), "waiting for the cluster's RBAC"),
+            (!self.services.access.is_synced(), "waiting for the cluster's RBAC"),
             (!self.warm.load(Relaxed), "loading the types that the config marks warm"),
         ];
         reasons.into_iter().find(|(holds, _)| *holds).map(|(_, reason)| reason)
     }
 
     fn respond(&self, request: &Request<Incoming>, client: IpAddr) -> Response<Body> {
-        let report = || Report::of(&self.gateway, self.unready().is_none());
+        let report = || Report::of(&self.services, self.unready().is_none());
         match request.uri().path() {
             "/livez" => page(StatusCode::OK, TEXT, "ok\n".into()),
             "/readyz" => match self.unready() {
@@ -79,9 +79,9 @@ impl Admin {
             },
             "/metrics" => {
                 let _scrape = self.scrape.lock();
-                report().export(&self.gateway.metrics);
+                report().export(&self.services.metrics);
                 let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                page(StatusCode::OK, format, self.gateway.metrics.encode())
+                page(StatusCode::OK, format, self.services.metrics.encode())
             }
             // The port has to be open to probes and scrapers, but these name tenants.
             "/" | "/status" | "/status.json" if !client.is_loopback() => page(

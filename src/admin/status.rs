@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::{feed::Feed, gateway::Gateway, metrics::Metrics};
+use crate::{feed::Feed, gateway::Services, metrics::Metrics};
 
 const BUSIEST_TENANTS: usize = 50;
 
@@ -74,12 +74,12 @@ impl FeedReport {
 }
 
 impl Report {
-    pub fn of(gateway: &Gateway, ready: bool) -> Self {
-        let feeds: Vec<_> = gateway.feeds.running().iter().map(|feed| FeedReport::of(feed)).collect();
+    pub fn of(services: &Services, ready: bool) -> Self {
+        let feeds: Vec<_> = services.feeds.running().iter().map(|feed| FeedReport::of(feed)).collect();
         let watchers = feeds.iter().map(|feed| feed.watchers).filter(|watchers| *watchers > 0);
         #[expect(clippy::cast_precision_loss, reason = "counts of watches are far below 2^52")]
         let fan_out = watchers.clone().sum::<usize>() as f64 / watchers.count().max(1) as f64;
-        let tenants = gateway.tenants.all().into_iter().map(|tenant| TenantReport {
+        let tenants = services.tenants.all().into_iter().map(|tenant| TenantReport {
             name: tenant.name.to_string(),
             configured: tenant.is_configured(),
             watches: tenant.streams(),
@@ -90,11 +90,11 @@ impl Report {
             version: env!("CARGO_PKG_VERSION"),
             ready,
             rbac: Rbac {
-                healthy: !gateway.access.is_holding(),
-                staleness_seconds: gateway.access.staleness().as_secs_f64(),
+                healthy: !services.access.is_holding(),
+                staleness_seconds: services.access.staleness().as_secs_f64(),
             },
-            upstream_watches: gateway.metrics.upstream_watches.get(),
-            tenant_watches: gateway.metrics.watches.get(),
+            upstream_watches: services.metrics.upstream_watches.get(),
+            tenant_watches: services.metrics.watches.get(),
             fan_out,
             feeds,
             tenants: tenants.collect(),

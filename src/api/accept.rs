@@ -1,6 +1,6 @@
 //! Content negotiation. The proxy speaks JSON only, which clients that prefer protobuf also accept.
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderName, header};
 
 /// How objects are presented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,4 +114,10 @@ pub fn accepts_json(headers: &HeaderMap) -> bool {
 pub fn accepts_gzip(headers: &HeaderMap) -> bool {
     let encodings = headers.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok());
     encodings.is_some_and(|encodings| encodings.split(',').any(|encoding| encoding.trim() == "gzip"))
+}
+
+/// The comma-separated items of all headers with this name.
+pub fn header_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lists = headers.get_all(name).into_iter();
+    lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }

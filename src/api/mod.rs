@@ -14,7 +14,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use accept::{Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, negotiate};
+pub use accept::{Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, header_items, negotiate};
 pub use body::{Body, empty_body, full_body, json_response, read_body, rebuilt_response};
 pub use continue_token::ContinueToken;
 pub use fields::FieldSelector;

@@ -1,6 +1,9 @@
 //! Wiring the proxy together, and its life from start-up to drain.
 
 mod reload;
+mod replica;
+#[cfg(test)]
+mod tests;
 
 use std::{
     net::SocketAddr,
@@ -9,8 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
-use http::StatusCode;
+use anyhow::{Context, anyhow, ensure};
 use tokio::{
     net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
@@ -19,14 +21,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::reload::Reloader;
+pub use self::replica::Replica;
 use crate::{
     admin::Admin,
     audit::AuditLog,
     config::ConfigFile,
-    gateway::Gateway,
+    feed::LookupError,
+    gateway::Services,
     listener::{Listener, Tls, TlsFiles},
     metrics::Metrics,
-    upstream::{Lane, MISCONFIGURED, Pool, SettingsSource, Upstream},
+    upstream::{Lane, Pool, Refusal, SettingsSource, Upstream, UpstreamError},
 };
 
 /// For the barrier before a drain, and for the last responses after it.
@@ -49,6 +53,10 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    run_with(options, |pool| Upstream::new(pool)).await
+}
+
+async fn run_with(options: Options, connect: impl FnOnce(Arc<Pool>) -> Upstream) -> anyhow::Result<()> {
     let (config_file, config) = options.config.map(ConfigFile::open).transpose()?.unzip();
     let tls = Arc::new(Tls::new(options.tls)?);
     let mut settings = SettingsSource::new(options.kubeconfig);
@@ -60,9 +68,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let hangup = signal(SignalKind::hangup())?;
     let mut stop = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
-    let upstream = Upstream::new(pool.clone());
-    let gateway = Gateway::start(upstream.clone(), config.unwrap_or_default(), metrics.clone(), Some(audit.clone()))?;
-    let admin = Arc::new(Admin::new(gateway.clone()));
+    let replica =
+        Replica::start(connect(pool.clone()), config.unwrap_or_default(), metrics.clone(), Some(audit.clone()))?;
+    let Replica { gateway, services } = &replica;
+    let tasks = &services.tasks;
+    let admin = Arc::new(Admin::new(services.clone()));
     let closing = CancellationToken::new();
     let listener = Listener {
         tls: tls.clone(),
@@ -72,37 +82,45 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         max_header_bytes: options.max_header_bytes,
         handshake_timeout: options.handshake_timeout,
         closing: closing.clone(),
-        tasks: gateway.tasks.clone(),
+        tasks: gateway.connections().clone(),
     };
     tracing::info!(proxy = %socket.local_addr()?, admin = %admin_socket.local_addr()?, "listening");
-    tokio::spawn(listener.serve(socket));
-    tokio::spawn(admin.clone().serve(admin_socket));
-    tokio::spawn(keep_warm(gateway.clone(), admin.clone()));
-    tokio::spawn(Reloader::new(gateway.clone(), config_file, tls, settings, pool, audit.clone()).run(hangup));
+    tasks.vital("the listener", listener.serve(socket));
+    tasks.vital("the admin port", admin.clone().serve(admin_socket));
+    tasks.vital("the warming of types", keep_warm(services.clone(), admin.clone()));
+    let reloader = Reloader::new(replica.clone(), config_file, tls, settings, pool, audit.clone());
+    tasks.vital("the reloading of files", reloader.run(hangup));
 
-    tokio::select! {
-        () = stop() => {}
-        Err(error) = check_start(&gateway, &upstream) => return Err(error),
-    }
-    tracing::info!("draining; a second signal exits at once");
-    admin.draining.store(true, Relaxed);
     let drain = async {
         // Balancers need a moment to notice that this replica is not ready.
         sleep(options.drain_delay).await;
         closing.cancel();
-        gateway.tasks.close();
+        gateway.connections().close();
         tokio::select! {
-            () = gateway.tasks.wait() => {}
-            () = gateway.drain(options.drain_period) => {}
+            () = gateway.connections().wait() => {}
+            () = gateway.drain(&services.feeds, options.drain_period) => {}
             () = sleep(options.drain_period + DRAIN_SLACK) => tracing::warn!("some requests outlasted the drain"),
         }
     };
-    tokio::select! {
-        () = drain => {}
-        () = stop() => {}
-    }
+    let life = async {
+        tokio::select! {
+            () = stop() => {}
+            Err(error) = check_start(services) => return Err(error),
+        }
+        tracing::info!("draining; a second signal exits at once");
+        admin.draining.store(true, Relaxed);
+        tokio::select! {
+            () = drain => {}
+            () = stop() => {}
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = life => outcome,
+        task = tasks.death() => Err(anyhow!("{task} has crashed, and the proxy cannot serve safely without it")),
+    };
     audit.flush();
-    Ok(())
+    outcome
 }
 
 fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
@@ -116,39 +134,43 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
 }
 
 /// Stops a start-up that waiting cannot cure. A server that is down or starting is waited for.
-async fn check_start(gateway: &Gateway, upstream: &Upstream) -> anyhow::Result<()> {
+async fn check_start(Services { access, feeds, upstream, .. }: &Services) -> anyhow::Result<()> {
     let mut strikes = 0;
-    while !gateway.access.is_synced() {
+    while !access.is_synced() {
         sleep(Duration::from_secs(1)).await;
-        let mut failures = gateway.feeds.running().into_iter().filter_map(|feed| feed.failure());
-        let refusal = failures.find(|status| status.code == StatusCode::FORBIDDEN || status.cause == MISCONFIGURED);
-        match refusal {
-            Some(status) if status.cause == MISCONFIGURED || upstream.is_ready(Lane::Call).await => {
-                strikes += 1;
-                ensure!(
-                    strikes < 4,
-                    "the kubeconfig does not let the proxy read the cluster's RBAC: {}",
-                    status.message
-                );
-            }
-            _ => strikes = 0,
+        let mut lasting = None;
+        for failure in feeds.running().into_iter().filter_map(|feed| feed.failure()) {
+            lasting = match failure {
+                UpstreamError::Misconfigured(message) => Some(message),
+                UpstreamError::Refused(Refusal::Forbidden, status) => {
+                    upstream.is_ready(Lane::Call).await.then_some(status.message)
+                }
+                _ => continue,
+            };
+            break;
         }
+        strikes = if lasting.is_some() { strikes + 1 } else { 0 };
+        ensure!(
+            strikes < 4,
+            "the kubeconfig does not let the proxy read the cluster's RBAC: {}",
+            lasting.unwrap_or_default()
+        );
     }
     Ok(())
 }
 
 /// Keeps a feed running for each type that the config marks `warm`. The first round holds readiness back.
-async fn keep_warm(gateway: Arc<Gateway>, admin: Arc<Admin>) {
+async fn keep_warm(Services { feeds, config, .. }: Services, admin: Arc<Admin>) {
     loop {
         let (mut warm, first) = (true, !admin.warm.load(Relaxed));
-        for (group, resource) in gateway.config.load_full().warm_types() {
-            if !first && gateway.feeds.running().iter().any(|feed| feed.kind.key.is(&group, &resource)) {
+        for (group, resource) in config.load_full().warm_types() {
+            if !first && feeds.running().iter().any(|feed| feed.kind.key.is(&group, &resource)) {
                 continue;
             }
-            let lasting_problem = match gateway.feeds.resolve(&group, &resource).await {
-                Ok(kind) => gateway.feeds.feed(&kind, None).await.err().map(|obstacle| obstacle.lasting()),
-                Err(status) if status.code == StatusCode::NOT_FOUND => Some(Ok("the cluster does not serve it")),
-                Err(status) => Some(Err(status)),
+            let lasting_problem = match feeds.resolve(&group, &resource).await {
+                Ok(kind) => feeds.feed(&kind, None).await.err().map(|obstacle| obstacle.lasting()),
+                Err(LookupError::NotServed) => Some(Ok("the cluster does not serve it")),
+                Err(LookupError::Failed(status)) => Some(Err(status)),
             };
             match lasting_problem {
                 Some(Ok(why)) if first => tracing::warn!(group, resource, "a type cannot be kept warm, because {why}"),

@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::signal::unix::Signal;
 
+use super::replica::Replica;
 use crate::{
     audit::AuditLog,
     config::ConfigFile,
     files::WatchedFiles,
-    gateway::Gateway,
     listener::Tls,
     upstream::{Pool, SettingsSource},
 };
@@ -17,7 +17,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 pub(super) struct Reloader {
-    gateway: Arc<Gateway>,
+    replica: Replica,
     config: Option<ConfigFile>,
     tls: Arc<Tls>,
     tls_files: WatchedFiles,
@@ -28,7 +28,7 @@ pub(super) struct Reloader {
 
 impl Reloader {
     pub fn new(
-        gateway: Arc<Gateway>,
+        replica: Replica,
         config: Option<ConfigFile>,
         tls: Arc<Tls>,
         settings: SettingsSource,
@@ -40,8 +40,8 @@ impl Reloader {
             .into_iter()
             .chain(&tls.files.client_ca)
             .for_each(|path| tls_files.add(path));
-        gateway.metrics.certificate_expiry.set(tls.expires());
-        Self { gateway, config, tls, tls_files, settings, pool, audit }
+        replica.services.metrics.certificate_expiry.set(tls.expires());
+        Self { replica, config, tls, tls_files, settings, pool, audit }
     }
 
     pub async fn run(mut self, mut hangup: Signal) {
@@ -51,13 +51,13 @@ impl Reloader {
                 self.audit.reopen();
             }
             if let Some(read) = self.config.as_mut().and_then(|file| file.poll(forced)) {
-                let outcome = read.and_then(|config| self.gateway.reconfigure(config));
-                self.gateway.metrics.config_valid.set(outcome.is_ok().into());
+                let outcome = read.and_then(|config| self.replica.reconfigure(config));
+                self.replica.services.metrics.config_valid.set(outcome.is_ok().into());
                 self.report("config", outcome);
             }
             if self.tls_files.changed() || forced {
                 self.report("tls", self.tls.reload());
-                self.gateway.metrics.certificate_expiry.set(self.tls.expires());
+                self.replica.services.metrics.certificate_expiry.set(self.tls.expires());
             }
             if self.settings.changed() || forced {
                 let outcome = self.settings.load().await.map(|settings| self.pool.replace_settings(settings));
@@ -67,7 +67,7 @@ impl Reloader {
     }
 
     fn report(&self, what: &'static str, outcome: anyhow::Result<()>) {
-        self.gateway.metrics.count_reload(what, outcome.is_ok());
+        self.replica.services.metrics.count_reload(what, outcome.is_ok());
         match outcome {
             Ok(()) => tracing::info!(what, "reloaded"),
             Err(error) => {

@@ -29,6 +29,7 @@ use crate::{
     listener::Peer,
     metrics::Metrics,
     stream::Ending,
+    tasks::Tasks,
     upstream::Upstream,
 };
 
@@ -43,6 +44,7 @@ pub struct Authenticator {
     upstream: Upstream,
     config: SharedConfig,
     metrics: Arc<Metrics>,
+    tasks: Tasks,
     issuers: ArcSwap<Issuers>,
     /// Kept well past their freshness, since a token that was good once is never taken for a flood.
     sessions: moka::future::Cache<TokenHash, Arc<Session>>,
@@ -58,7 +60,7 @@ struct ConnectionState {
 }
 
 impl Authenticator {
-    pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>, tasks: &Tasks) -> anyhow::Result<Self> {
         Ok(Self {
             issuers: ArcSwap::from_pointee(Issuers::new(&config.load().authentication.jwt)?),
             sessions: moka::future::Cache::builder().max_capacity(MAX_SESSIONS).time_to_idle(SESSION_IDLE_LIFE).build(),
@@ -67,6 +69,7 @@ impl Authenticator {
             upstream,
             config,
             metrics,
+            tasks: tasks.clone(),
         })
     }
 
@@ -196,7 +199,7 @@ impl Authenticator {
         }
         if session.recheck.start(now, interval) {
             let (authenticator, session) = (self.clone(), session.clone());
-            tokio::spawn(async move {
+            self.tasks.vital("the review of a stream's credential", async move {
                 let _ = authenticator.renew(&session).await;
                 session.recheck.finish();
             });

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Session, jwt, session::Credential};
 use crate::{
-    api::{Identity, Status},
+    api::{Identity, Status, header_items},
     upstream::Upstream,
 };
 
@@ -17,8 +17,7 @@ use crate::{
 const PROTOCOL_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
 
 fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let lists = headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).into_iter();
-    lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
+    header_items(headers, header::SEC_WEBSOCKET_PROTOCOL)
 }
 
 pub(super) fn find(headers: &HeaderMap) -> Option<Cow<'_, str>> {

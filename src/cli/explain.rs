@@ -13,7 +13,7 @@ use kube_client::{
 };
 use serde_json::Value;
 
-use crate::{api::escape, gateway::EXPLAIN_PATH};
+use crate::{api::escape, read::EXPLAIN_PATH};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -141,6 +141,8 @@ fn table(report: &Value) -> Result<String, fmt::Error> {
         ("Cached", report["notCachedBecause"].as_str().map_or("yes".to_owned(), |why| format!("no, because {why}"))),
         ("Can list", share("list")),
         ("Can watch", share("watch")),
+        ("List of all", text(&report["clusterWide"]["list"]).to_owned()),
+        ("Watch of all", text(&report["clusterWide"]["watch"]).to_owned()),
     ];
     let notes = [
         (

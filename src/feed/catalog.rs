@@ -1,65 +1,35 @@
 //! What the API server says about a resource type.
 
-use http::StatusCode;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{
-    filter::{Field, built_in_fields},
-    probe,
-    store::Change,
-};
+use super::{fields::Field, kind::ResourceType, probe};
 use crate::{
     api::{Status, TypeKey, escape},
-    upstream::{Lane, Upstream},
+    upstream::{Lane, Refusal, Upstream, UpstreamError},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ResourceType {
-    pub key: TypeKey,
-    pub namespaced: bool,
-    pub watchable: bool,
-    /// Why this type can never have a feed. Its resource versions are then opaque too.
-    pub uncacheable: Option<&'static str>,
-    /// Stored in an etcd of its own, so its revisions say nothing about those of RBAC.
-    pub own_revisions: bool,
-
-    pub(super) list_kind: String,
-    /// `{"kind":…,"apiVersion":…,`, which starts a built-in object in a watch and is absent from it in a list.
-    pub(super) json_prefix: String,
-    pub(super) fields: Vec<Field>,
-    /// The UID and generation of its CRD.
-    pub(super) definition: Option<(String, i64)>,
+/// Why a type could not be described.
+#[derive(Clone, Debug)]
+pub enum LookupError {
+    /// The cluster has no such type, or it cannot be listed.
+    NotServed,
+    Failed(Status),
 }
 
-impl ResourceType {
-    pub fn built_in(key: TypeKey, kind: &str, namespaced: bool) -> Self {
-        Self {
-            namespaced,
-            watchable: true,
-            uncacheable: None,
-            own_revisions: false,
-            list_kind: format!("{kind}List"),
-            json_prefix: type_prefix(kind, &key.api_version()),
-            fields: built_in_fields(&key),
-            definition: None,
-            key,
+impl From<Status> for LookupError {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl From<LookupError> for Status {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::NotServed => Self::not_found(),
+            LookupError::Failed(status) => status,
         }
     }
-
-    /// Events that expire together go in one transaction, so their deletions have one revision.
-    pub(super) fn may_share_revision(&self, change: Change) -> bool {
-        change == Change::Deleted && !self.has_bookmarks()
-    }
-
-    /// The server keeps no watch cache for Events, and so sends no bookmarks for them.
-    pub(super) fn has_bookmarks(&self) -> bool {
-        !self.key.is("", "events") && !self.key.is("events.k8s.io", "events")
-    }
-}
-
-pub(super) fn type_prefix(kind: &str, api_version: &str) -> String {
-    format!("{{\"kind\":{},\"apiVersion\":{},", Value::from(kind), Value::from(api_version))
 }
 
 #[derive(Deserialize)]
@@ -75,25 +45,25 @@ struct Resource {
     verbs: Option<Vec<String>>,
 }
 
-async fn get_if_present<T: DeserializeOwned>(upstream: &Upstream, path: &str) -> Result<Option<T>, Status> {
+async fn get_if_present<T: DeserializeOwned>(upstream: &Upstream, path: &str) -> Result<Option<T>, UpstreamError> {
     match upstream.get(Lane::Call, path).await {
-        Err(status) if status.code == StatusCode::NOT_FOUND => Ok(None),
+        Err(UpstreamError::Refused(Refusal::NotFound, _)) => Ok(None),
         other => other.map(Some),
     }
 }
 
-/// Fails with 404 if the type cannot be listed, and with 503 if that cannot be known.
-pub(super) async fn describe(upstream: &Upstream, key: &TypeKey) -> Result<ResourceType, Status> {
-    match look_up(upstream, key).await {
-        Ok(Some(kind)) => Ok(kind),
+pub(super) async fn describe(upstream: &Upstream, key: &TypeKey) -> Result<ResourceType, LookupError> {
+    let problem = match look_up(upstream, key).await {
+        Ok(Some(kind)) => return Ok(kind),
         // A server that is starting has not loaded its CRDs yet.
-        Ok(None) if upstream.is_ready(Lane::Call).await => Err(Status::not_found()),
-        Ok(None) => Err(Status::unavailable("the API server is not ready")),
-        Err(status) => Err(Status::unavailable(format!("the proxy cannot look up {key}: {}", status.message))),
-    }
+        Ok(None) if upstream.is_ready(Lane::Call).await => return Err(LookupError::NotServed),
+        Ok(None) => "the API server is not ready".to_owned(),
+        Err(error) => format!("the proxy cannot look up {key}: {}", Status::from(error).message),
+    };
+    Err(Status::unavailable(problem).into())
 }
 
-async fn look_up(upstream: &Upstream, key: &TypeKey) -> Result<Option<ResourceType>, Status> {
+async fn look_up(upstream: &Upstream, key: &TypeKey) -> Result<Option<ResourceType>, UpstreamError> {
     let discovery = get_if_present::<Discovery>(upstream, &key.discovery_path()).await?;
     let resources = discovery.and_then(|discovery| discovery.resources).unwrap_or_default();
     let Some(resource) = resources.into_iter().find(|resource| resource.name == key.resource) else { return Ok(None) };
@@ -115,7 +85,7 @@ async fn look_up(upstream: &Upstream, key: &TypeKey) -> Result<Option<ResourceTy
     Ok(Some(kind))
 }
 
-async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(), Status> {
+async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(), UpstreamError> {
     let (group, version) = (escape(&kind.key.group).to_string(), escape(&kind.key.version).to_string());
     let path = format!("/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}");
     if get_if_present::<Value>(upstream, &path).await?.is_some_and(|service| service["spec"]["service"].is_object()) {
@@ -134,11 +104,11 @@ async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(
 }
 
 /// In one etcd, a revision read between two others lies between them.
-async fn is_stored_apart(upstream: &Upstream, kind: &ResourceType) -> Result<bool, Status> {
+async fn is_stored_apart(upstream: &Upstream, kind: &ResourceType) -> Result<bool, UpstreamError> {
     let reference = ResourceType::built_in(TypeKey::new("rbac.authorization.k8s.io", "v1", "roles"), "Role", true);
     let before = probe::current_revision(upstream, Lane::Call, &reference).await?;
     let own = match probe::current_revision(upstream, Lane::Call, kind).await {
-        Err(status) if status.code == StatusCode::FORBIDDEN => return Ok(false),
+        Err(UpstreamError::Refused(Refusal::Forbidden, _)) => return Ok(false),
         other => other?,
     };
     Ok(!(before..=probe::current_revision(upstream, Lane::Call, &reference).await?).contains(&own))

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
     stream::{Budget, Charge},
-    upstream::{JSON, Lane, SendError, Upstream, within},
+    upstream::{JSON, Lane, Refusal, SendError, Upstream, UpstreamError, within},
 };
 
 /// The server's own limit for a request.
@@ -28,9 +28,30 @@ pub struct DirectRead<'a> {
     pub budget: &'a Arc<Budget>,
 }
 
+pub enum DirectError {
+    /// The server does not let the caller list a part of its scope, though the proxy's RBAC does.
+    Denied(Status),
+    Failed(Status),
+}
+
+impl From<Status> for DirectError {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl From<UpstreamError> for DirectError {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Refused(Refusal::Forbidden, status) => Self::Denied(status),
+            other => Self::Failed(other.into()),
+        }
+    }
+}
+
 impl Feeds {
     /// Lists each part of the scope, the first consistently and the rest at its revision.
-    pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, Status> {
+    pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, DirectError> {
         let mut reader = Reader {
             upstream: &self.context.upstream,
             cached: self.existing(read.kind).map(|feed| feed.objects()).unwrap_or_default(),
@@ -61,7 +82,7 @@ impl Reader<'_> {
             .map_or(usize::MAX, |limit| limit.saturating_add(1))
     }
 
-    async fn read_all(&mut self) -> Result<(), Status> {
+    async fn read_all(&mut self) -> Result<(), DirectError> {
         let mut parts = self.read.scope.parts();
         if self.read.identity.is_none() && parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty()) {
             parts = vec![("", "")];
@@ -86,7 +107,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, Status> {
+    async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, DirectError> {
         let DirectRead { kind, scope, page, .. } = self.read;
         let after = page.after.unwrap_or_default();
         let prefix = if namespace.is_empty() { String::new() } else { format!("{namespace}/") };
@@ -119,21 +140,24 @@ impl Reader<'_> {
         }
     }
 
-    async fn fetch(&self, target: &str) -> Result<UpstreamPage, Status> {
+    async fn fetch(&self, target: &str) -> Result<UpstreamPage, DirectError> {
         let DirectRead { kind, identity, as_table, budget, .. } = self.read;
         let opened =
             self.upstream.open(identity, Lane::Call, target, if as_table { TABLE_OR_JSON } else { JSON }).await;
+        let harmless = [Refusal::BadRequest, Refusal::Expired, Refusal::Throttled, Refusal::Timeout];
         let (head, body) = opened
-            .map_err(|status| match status.code.as_u16() {
+            .map_err(|error| match error {
                 // Other errors of a read with the proxy's rights can name an object that is not the caller's.
-                code if identity.is_some() || matches!(code, 400 | 410 | 429 | 504) => status,
-                code => {
-                    Status::unavailable(format!("the API server answered {code} to the proxy's list of {}", kind.key))
+                UpstreamError::Refused(refusal, status) if identity.is_none() && !harmless.contains(&refusal) => {
+                    let (code, key) = (status.code.as_u16(), &kind.key);
+                    UpstreamError::unavailable(format!("the API server answered {code} to the proxy's list of {key}"))
                 }
+                other => other,
             })?
             .into_parts();
         let mut charge = Charge::new(budget.clone());
-        wire::parse_page(kind, &head.headers, &charge.read(body, |error| SendError::unanswered(error).into()).await?)
+        let reply = charge.read(body, |error| UpstreamError::from(SendError::unanswered(error)).into()).await?;
+        Ok(wire::parse_page(kind, &head.headers, &reply)?)
     }
 
     fn collection(&self, namespace: &str, name: &str) -> String {
@@ -157,7 +181,7 @@ impl Reader<'_> {
     }
 
     /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
-    fn keep(&mut self, object: Object) -> Result<(), Status> {
+    fn keep(&mut self, object: Object) -> Result<(), DirectError> {
         let cached = self.cached.get(object.key()).filter(|cached| !self.read.as_table && ***cached == object);
         if cached.is_none() {
             self.charge.try_add(object.size())?;

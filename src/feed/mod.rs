@@ -5,10 +5,16 @@
 mod catalog;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
+mod context;
 mod direct;
 mod encode;
+mod event;
+mod fields;
 mod filter;
+mod kind;
+mod listing;
 mod object;
+mod obstacle;
 mod probe;
 mod registry;
 mod runner;
@@ -16,18 +22,21 @@ mod scope;
 mod shared;
 mod store;
 mod subscribers;
+mod subscription;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-pub use catalog::ResourceType;
-pub use direct::DirectRead;
+pub use catalog::LookupError;
+pub use direct::{DirectError, DirectRead};
 pub use encode::{ListEncoder, WatchEncoder};
 pub use filter::Filter;
+pub use kind::ResourceType;
+pub use listing::{Listing, Page, Presentation};
 pub use object::Object;
-pub use registry::{Feeds, NoFeed};
+pub use obstacle::NoFeed;
+pub use registry::Feeds;
 pub use scope::{Issuer, Scope};
 pub use shared::{Feed, Observer};
-pub use store::{Listing, Page};
-pub use subscribers::{Finisher, Subscription, Watcher};
-pub use wire::Presentation;
+pub use subscribers::Watcher;
+pub use subscription::{Finisher, Subscription};

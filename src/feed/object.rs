@@ -5,8 +5,8 @@ use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, ops::Range, sync::A
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ResourceType, filter};
-use crate::{api::Status, upstream::parse};
+use super::{fields, kind::ResourceType};
+use crate::upstream::{UpstreamError, parse};
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -47,10 +47,10 @@ struct Metadata<'a> {
 }
 
 impl Object {
-    pub(super) fn parse(kind: &ResourceType, json: &str, row: Box<str>) -> Result<Self, Status> {
+    pub(super) fn parse(kind: &ResourceType, json: &str, row: Box<str>) -> Result<Self, UpstreamError> {
         let head: Head<'_> = parse(json.as_bytes())?;
         if !json.starts_with('{') {
-            return Err(Status::unavailable("the API server sent something other than an object"));
+            return Err(UpstreamError::unavailable("the API server sent something other than an object"));
         }
         let metadata: Metadata<'_> = parse(head.metadata.get().as_bytes())?;
         // The items of a built-in list do not say what they are.
@@ -71,7 +71,7 @@ impl Object {
             json: [prefix.as_bytes(), rest.as_bytes()].concat().into(),
             metadata: metadata_start..metadata_start + head.metadata.get().len(),
             labels: labels.into(),
-            fields: filter::field_values(&kind.fields, json),
+            fields: fields::field_values(&kind.fields, json),
             row,
         })
     }

@@ -5,17 +5,18 @@ use std::{
     time::Duration,
 };
 
-use super::{ResourceType, wire};
-use crate::{
-    api::Status,
-    upstream::{JSON, Lane, Upstream, within},
-};
+use super::{kind::ResourceType, wire};
+use crate::upstream::{JSON, Lane, Upstream, UpstreamError, within};
 
 /// The server itself waits 3 s for its cache before it fails a consistent list.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A consistent list that matches nothing. It also makes the server's watch cache reach that revision.
-pub(super) async fn current_revision(upstream: &Upstream, lane: Lane, kind: &ResourceType) -> Result<u64, Status> {
+pub(super) async fn current_revision(
+    upstream: &Upstream,
+    lane: Lane,
+    kind: &ResourceType,
+) -> Result<u64, UpstreamError> {
     // Both forms read one empty key range, however many objects there are.
     let target = if kind.namespaced {
         format!("{}?limit=1", kind.key.path("tenantmux.probe"))
@@ -29,11 +30,14 @@ pub(super) async fn current_revision(upstream: &Upstream, lane: Lane, kind: &Res
 #[derive(Default)]
 pub(super) struct SharedProbe {
     sent: AtomicU64,
-    last: tokio::sync::Mutex<Option<(u64, Result<u64, Status>)>>,
+    last: tokio::sync::Mutex<Option<(u64, Result<u64, UpstreamError>)>>,
 }
 
 impl SharedProbe {
-    pub(super) async fn run(&self, probe: impl Future<Output = Result<u64, Status>>) -> Result<u64, Status> {
+    pub(super) async fn run(
+        &self,
+        probe: impl Future<Output = Result<u64, UpstreamError>>,
+    ) -> Result<u64, UpstreamError> {
         let sent_before = self.sent.load(SeqCst);
         let mut last = self.last.lock().await;
         if let Some((_, result)) = last.as_ref().filter(|(number, _)| *number > sent_before) {

@@ -1,23 +1,18 @@
 //! All feeds: starting each on first need, and freeing those that nobody uses or that no longer fit.
 
-use std::{
-    collections::BTreeMap,
-    num::NonZeroU32,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
 
-use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{Feed, Issuer, Observer, ResourceType, catalog, probe, runner};
+use super::{Feed, Issuer, LookupError, NoFeed, Observer, ResourceType, catalog, context::Context, probe, runner};
 use crate::{
     api::{Status, TypeKey},
     config::{CacheMode, SharedConfig},
     metrics::Metrics,
     rate::RateLimit,
-    upstream::{Lane, Upstream},
+    tasks::Tasks,
+    upstream::{Lane, Upstream, UpstreamError},
 };
 
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(5);
@@ -29,56 +24,6 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 const DIRECT_LISTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const DIRECT_LIST_BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
 const MAX_CHEAP_LISTS: u32 = 16;
-
-/// Why a type has no feed.
-#[derive(Clone, Debug)]
-pub enum NoFeed {
-    /// A lasting reason, worded to follow "because".
-    Uncached(&'static str),
-    TooLarge,
-    /// Its CRD changed or went. The next request starts afresh.
-    Redefined,
-    Unwanted,
-    Failed(Status),
-}
-
-impl NoFeed {
-    /// The reason if it is a lasting one, or else the error to retry after.
-    pub fn lasting(&self) -> Result<&'static str, Status> {
-        match self {
-            Self::Uncached(reason) => Ok(reason),
-            Self::TooLarge => Ok("it does not fit in cache.maxBytes"),
-            Self::Redefined | Self::Unwanted => Err(Status::unavailable("the proxy's watch of it is restarting")),
-            Self::Failed(status) => Err(status.clone()),
-        }
-    }
-
-    /// How long no new feed is tried.
-    fn pause(&self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Redefined | Self::Unwanted => 0,
-            Self::Failed(_) => 1,
-            Self::Uncached(_) => 30,
-            Self::TooLarge => 300,
-        })
-    }
-}
-
-/// What every feed needs.
-pub(super) struct Context {
-    pub upstream: Upstream,
-    pub config: SharedConfig,
-    pub metrics: Arc<Metrics>,
-    pub descriptions: moka::future::Cache<TypeKey, Arc<ResourceType>>,
-    feeds: Weak<Feeds>,
-}
-
-impl Context {
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        let running = self.feeds.upgrade().map(|feeds| feeds.running()).unwrap_or_default();
-        running.iter().map(|feed| feed.stats().bytes).sum::<usize>() + bytes <= self.config.load().cache.max_bytes
-    }
-}
 
 /// A revision at or below that of every list that was made lately without a feed, and when it was read.
 type Origin = (Option<u64>, Instant);
@@ -93,17 +38,21 @@ struct Slot {
 
 pub struct Feeds {
     pub(super) context: Arc<Context>,
+    tasks: Tasks,
     slots: Mutex<BTreeMap<TypeKey, Slot>>,
 }
 
 impl Feeds {
-    pub fn start(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>) -> (Arc<Self>, Issuer) {
+    pub fn start(
+        upstream: Upstream,
+        config: SharedConfig,
+        metrics: Arc<Metrics>,
+        tasks: &Tasks,
+    ) -> (Arc<Self>, Issuer) {
         let descriptions = moka::future::Cache::builder().max_capacity(10_000).time_to_live(DESCRIPTION_LIFE).build();
-        let feeds = Arc::new_cyclic(|feeds| Self {
-            context: Arc::new(Context { upstream, config, metrics, descriptions, feeds: feeds.clone() }),
-            slots: Mutex::default(),
-        });
-        tokio::spawn(feeds.clone().tend());
+        let context = Arc::new(Context { upstream, config, metrics, descriptions, memory: Arc::default() });
+        let feeds = Arc::new(Self { context, tasks: tasks.clone(), slots: Mutex::default() });
+        tasks.vital("the upkeep of feeds", feeds.clone().tend());
         (feeds, Issuer(()))
     }
 
@@ -111,12 +60,12 @@ impl Feeds {
     pub fn observe(&self, _: &Issuer, kind: ResourceType, observer: Arc<dyn Observer>) -> Arc<Feed> {
         let feed = Arc::new(Feed::new(Arc::new(kind), self.context.clone(), Some(observer)));
         self.with_slot(&feed.kind.key, |slot| slot.feed = Some(feed.clone()));
-        tokio::spawn(runner::run(feed.clone(), None));
+        // A panic may leave the observer half-way through a change, which no new list would mend.
+        self.tasks.vital("an RBAC feed", runner::run(feed.clone(), None));
         feed
     }
 
-    /// Fails with 404 for a type that is not served.
-    pub async fn describe(&self, key: &TypeKey) -> Result<Arc<ResourceType>, Status> {
+    pub async fn describe(&self, key: &TypeKey) -> Result<Arc<ResourceType>, LookupError> {
         let feed = self.slots.lock().get(key).and_then(|slot| slot.feed.clone());
         if let Some(feed) = feed.filter(|feed| feed.stopped.get().is_none()) {
             return Ok(feed.kind.clone());
@@ -126,14 +75,14 @@ impl Feeds {
     }
 
     /// Describes the most preferred version of a resource.
-    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, Status> {
+    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, LookupError> {
         for version in catalog::versions(&self.context.upstream, group).await? {
             match self.describe(&TypeKey::new(group, &version, resource)).await {
-                Err(status) if status.code == StatusCode::NOT_FOUND => {}
+                Err(LookupError::NotServed) => {}
                 outcome => return outcome,
             }
         }
-        Err(Status::not_found())
+        Err(LookupError::NotServed)
     }
 
     fn with_slot<T>(&self, key: &TypeKey, action: impl FnOnce(&mut Slot) -> T) -> T {
@@ -189,7 +138,8 @@ impl Feeds {
         let feed = self.with_slot(&kind.key, |slot| {
             if slot.feed.is_none() && lazy_feeds < self.context.config.load().cache.max_types {
                 let feed = slot.feed.insert(Arc::new(Feed::new(kind.clone(), self.context.clone(), None)));
-                tokio::spawn(runner::run(feed.clone(), origin));
+                let crashed = feed.clone();
+                Tasks::recoverable(runner::run(feed.clone(), origin), move || crashed.stop(NoFeed::Crashed));
             }
             slot.feed.clone().ok_or(NoFeed::Uncached("the proxy holds cache.maxTypes types already"))
         })?;
@@ -217,7 +167,7 @@ impl Feeds {
     }
 
     /// The current revision of the etcd that holds `kind`.
-    pub async fn probe(&self, kind: &ResourceType) -> Result<u64, Status> {
+    pub async fn probe(&self, kind: &ResourceType) -> Result<u64, UpstreamError> {
         match self.existing(kind) {
             Some(feed) => feed.probe().await,
             None => probe::current_revision(&self.context.upstream, Lane::Call, kind).await,
@@ -274,12 +224,7 @@ impl Slot {
         if let Some(feed) = self.feed.take_if(|feed| feed.stopped.get().is_some())
             && let Some(reason) = feed.stopped.get()
         {
-            let why = match reason {
-                NoFeed::Redefined => "its definition has changed",
-                NoFeed::Unwanted => "it is no longer wanted",
-                other => other.lasting().unwrap_or("its watch keeps failing"),
-            };
-            tracing::info!(resource = %feed.kind.key, "a feed has stopped, because {why}");
+            tracing::info!(resource = %feed.kind.key, "a feed has stopped, because {}", reason.cause());
             self.paused = Some((reason.clone(), Instant::now() + reason.pause()));
             self.origin = Arc::default();
         }

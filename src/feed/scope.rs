@@ -18,6 +18,13 @@ impl Issuer {
     }
 }
 
+impl Scope {
+    /// The same set of objects, without the permission to read them.
+    pub fn share(&self) -> Arc<Share> {
+        self.0.clone()
+    }
+}
+
 impl Deref for Scope {
     type Target = Share;
 

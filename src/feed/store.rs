@@ -9,8 +9,13 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Filter, Object, encode::Frames, wire::Presentation};
-use crate::{rbac::Share, stream::Charge};
+use super::{
+    event::{Change, Event, Frames},
+    filter::Filter,
+    listing::Page,
+    object::Object,
+};
+use crate::rbac::Share;
 
 /// As long as etcd keeps old revisions by default.
 const HISTORY_AGE: Duration = Duration::from_secs(300);
@@ -19,61 +24,6 @@ const MIN_HISTORY: usize = 100;
 const MAX_NAMESPACE_FLOORS: usize = 20_000;
 
 pub(super) type Objects = imbl::OrdMap<Arc<str>, Arc<Object>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Change {
-    Added,
-    Modified,
-    Deleted,
-}
-
-pub(super) struct Event {
-    pub change: Change,
-    pub object: Arc<Object>,
-    pub previous: Option<Arc<Object>>,
-    pub frames: Frames,
-    received: Instant,
-}
-
-impl Event {
-    /// The object, its previous state and one wire form.
-    fn weight(&self) -> usize {
-        2 * self.object.size() + self.previous.as_ref().map_or(0, |previous| previous.size())
-    }
-
-    /// What a watcher sees of this event: entering its selectors is ADDED, and leaving them DELETED.
-    pub fn seen_through(&self, filter: &Filter) -> Option<Change> {
-        let matched = self.previous.as_ref().is_some_and(|previous| filter.matches(previous));
-        match (matched, self.change != Change::Deleted && filter.matches(&self.object)) {
-            (false, false) => None,
-            (false, true) => Some(Change::Added),
-            (true, true) => Some(Change::Modified),
-            (true, false) => Some(Change::Deleted),
-        }
-    }
-}
-
-/// Which part of a list is wanted.
-#[derive(Clone, Copy, Default)]
-pub struct Page<'a> {
-    /// `None` is the latest.
-    pub revision: Option<u64>,
-    pub after: Option<&'a str>,
-    pub limit: Option<usize>,
-}
-
-/// A caller's objects at one revision, in key order.
-#[derive(Default)]
-pub struct Listing {
-    /// Zero for a type whose resource versions are opaque.
-    pub revision: u64,
-    pub objects: Vec<Arc<Object>>,
-    pub has_more: bool,
-    pub remaining: Option<usize>,
-    pub presentation: Arc<Presentation>,
-    /// For objects that no feed shares.
-    pub charge: Option<Charge>,
-}
 
 #[derive(Default)]
 pub(super) struct Store {

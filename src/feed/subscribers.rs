@@ -10,8 +10,10 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    Feed, Filter, Object, Scope,
-    store::{Change, Event},
+    event::{Change, Event},
+    filter::Filter,
+    object::Object,
+    scope::Scope,
 };
 use crate::{
     rbac::Names,
@@ -102,6 +104,27 @@ impl Subscriber {
         }
     }
 
+    /// The next item, and whether more may be waiting.
+    pub fn take(&self) -> Option<(Item, bool)> {
+        let mut mailbox = self.mailbox.lock();
+        while let Some(event) = mailbox.replay.pop_front() {
+            if mailbox.replay.is_empty() {
+                mailbox.replay = VecDeque::new();
+            }
+            if let Some(seen) = MutexGuard::unlocked(&mut mailbox, || event.seen_through(&self.watcher.filter)) {
+                return Some((Item::Event(event, seen), true));
+            }
+        }
+        let item = mailbox.queue.pop_front()?;
+        if let Item::Event(event, _) = &item {
+            mailbox.backlog.release(event.object.size());
+        }
+        if mailbox.queue.is_empty() && mailbox.queue.capacity() > 16 {
+            mailbox.queue = VecDeque::new();
+        }
+        Some((item, !mailbox.queue.is_empty()))
+    }
+
     pub fn sees(&self, object: &Object) -> bool {
         self.watcher.scope.contains(object.namespace(), object.name()) && self.watcher.filter.matches(object)
     }
@@ -162,56 +185,5 @@ impl Subscribers {
     /// Returns the number of recipients.
     pub fn deliver(&self, event: &Arc<Event>, max_backlog: usize) -> u64 {
         self.near(&event.object).map(|subscriber| u64::from(subscriber.offer(event, max_backlog))).sum()
-    }
-}
-
-/// A watcher's place on a feed, given up on drop.
-pub struct Subscription {
-    pub(super) feed: Arc<Feed>,
-    pub(super) id: Id,
-    pub(super) subscriber: Arc<Subscriber>,
-}
-
-impl Subscription {
-    /// The next item, and whether more may be waiting.
-    pub(super) fn take(&self) -> Option<(Item, bool)> {
-        let Subscriber { watcher, mailbox, .. } = &*self.subscriber;
-        let mut mailbox = mailbox.lock();
-        while let Some(event) = mailbox.replay.pop_front() {
-            if mailbox.replay.is_empty() {
-                mailbox.replay = VecDeque::new();
-            }
-            if let Some(seen) = MutexGuard::unlocked(&mut mailbox, || event.seen_through(&watcher.filter)) {
-                return Some((Item::Event(event, seen), true));
-            }
-        }
-        let item = mailbox.queue.pop_front()?;
-        if let Item::Event(event, _) = &item {
-            mailbox.backlog.release(event.object.size());
-        }
-        if mailbox.queue.is_empty() && mailbox.queue.capacity() > 16 {
-            mailbox.queue = VecDeque::new();
-        }
-        Some((item, !mailbox.queue.is_empty()))
-    }
-
-    pub fn finisher(&self) -> Finisher {
-        Finisher(self.feed.clone(), self.subscriber.clone())
-    }
-}
-
-/// Ends a watch in order, with a last bookmark to resume from.
-#[derive(Clone)]
-pub struct Finisher(Arc<Feed>, Arc<Subscriber>);
-
-impl Finisher {
-    pub fn finish(&self, ending: Ending) {
-        self.0.finish(&self.1, ending);
-    }
-}
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.feed.unsubscribe(self.id);
     }
 }

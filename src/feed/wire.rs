@@ -7,11 +7,8 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Object, ResourceType, store::Change};
-use crate::{
-    api::Status,
-    upstream::{Lane, Upstream, parse, read_reply},
-};
+use super::{event::Change, kind::ResourceType, listing::Presentation, object::Object};
+use crate::upstream::{Lane, Upstream, UpstreamError, parse, read_reply};
 
 /// With `includeObject=Object`, one watch of these serves plain, metadata-only and Table watchers.
 pub(super) const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
@@ -19,15 +16,6 @@ pub(super) const TABLE_OR_JSON: &str = "application/json;as=Table;v=v1;g=meta.k8
 pub(super) const PAGE_SIZE: usize = 500;
 /// Far above what etcd stores, so only a broken stream gets here.
 const MAX_EVENT_BYTES: usize = 64 << 20;
-
-/// What is the same for all objects of a type.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Presentation {
-    /// The Table's `columnDefinitions`, if the objects came as rows.
-    pub columns: Option<Box<str>>,
-    /// Such as the one for a deprecated version.
-    pub warnings: Vec<HeaderValue>,
-}
 
 pub(super) struct UpstreamPage {
     /// Aggregated APIs need not have numbers, or anything.
@@ -38,8 +26,8 @@ pub(super) struct UpstreamPage {
 }
 
 impl UpstreamPage {
-    pub(super) fn known_revision(&self) -> Result<u64, Status> {
-        self.revision.ok_or_else(|| Status::unavailable("the API server sent a list without a resource version"))
+    pub(super) fn known_revision(&self) -> Result<u64, UpstreamError> {
+        self.revision.ok_or_else(|| UpstreamError::unavailable("the API server sent a list without a resource version"))
     }
 }
 
@@ -76,7 +64,7 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn to_object(&self, kind: &ResourceType) -> Result<Object, Status> {
+    fn to_object(&self, kind: &ResourceType) -> Result<Object, UpstreamError> {
         let conditions = self.conditions.map(|it| format!(",\"conditions\":{it}")).unwrap_or_default();
         Object::parse(kind, self.object.get(), format!("\"cells\":{}{conditions}", self.cells).into())
     }
@@ -88,15 +76,19 @@ pub(super) async fn fetch_page(
     kind: &ResourceType,
     target: &str,
     accept: &'static str,
-) -> Result<UpstreamPage, Status> {
+) -> Result<UpstreamPage, UpstreamError> {
     let (headers, reply) = read_reply(upstream.open(None, lane, target, accept).await?).await?;
     parse_page(kind, &headers, &reply)
 }
 
-pub(super) fn parse_page(kind: &ResourceType, headers: &HeaderMap, reply: &[u8]) -> Result<UpstreamPage, Status> {
+pub(super) fn parse_page(
+    kind: &ResourceType,
+    headers: &HeaderMap,
+    reply: &[u8],
+) -> Result<UpstreamPage, UpstreamError> {
     let list: List<'_> = parse(reply)?;
     if list.api_version.is_empty() {
-        return Err(Status::unavailable("the API server sent something other than a list"));
+        return Err(UpstreamError::unavailable("the API server sent something other than a list"));
     }
     let is_table = list.api_version == "meta.k8s.io/v1";
     let rows = list.rows.iter().flatten().map(|row| row.to_object(kind));
@@ -120,7 +112,7 @@ pub(super) enum UpstreamEvent {
 }
 
 /// An ERROR event is the error.
-pub(super) fn parse_event(kind: &ResourceType, as_table: bool, line: &[u8]) -> Result<UpstreamEvent, Status> {
+pub(super) fn parse_event(kind: &ResourceType, as_table: bool, line: &[u8]) -> Result<UpstreamEvent, UpstreamError> {
     #[derive(Deserialize)]
     struct Envelope<'a> {
         r#type: &'a str,
@@ -133,18 +125,18 @@ pub(super) fn parse_event(kind: &ResourceType, as_table: bool, line: &[u8]) -> R
         "MODIFIED" => Some(Change::Modified),
         "DELETED" => Some(Change::Deleted),
         "BOOKMARK" => None,
-        _ => return Err(Status::from_upstream(StatusCode::INTERNAL_SERVER_ERROR, object.get().as_bytes())),
+        _ => return Err(UpstreamError::refused(StatusCode::INTERNAL_SERVER_ERROR, object.get().as_bytes())),
     };
     let object = if as_table {
         match parse::<List<'_>>(object.get().as_bytes())?.rows.as_deref() {
             Some([row]) => row.to_object(kind)?,
-            _ => return Err(Status::unavailable("the API server sent a Table event without exactly one row")),
+            _ => return Err(UpstreamError::unavailable("the API server sent a Table event without exactly one row")),
         }
     } else {
         Object::parse(kind, object.get(), Box::default())?
     };
     if object.revision == 0 {
-        return Err(Status::unavailable("the API server sent an event without a resource version"));
+        return Err(UpstreamError::unavailable("the API server sent an event without a resource version"));
     }
     Ok(match change {
         Some(change) => UpstreamEvent::Change(change, Arc::new(object)),
@@ -160,9 +152,9 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Status> {
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), UpstreamError> {
         if self.searched > MAX_EVENT_BYTES {
-            return Err(Status::unavailable("the API server sent an event without an end"));
+            return Err(UpstreamError::unavailable("the API server sent an event without an end"));
         }
         self.buffer.extend_from_slice(chunk);
         Ok(())

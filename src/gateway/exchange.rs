@@ -1,62 +1,45 @@
-//! What a request holds until its response has ended, and the accounts that are kept of it.
+//! One request from its arrival to the end of its response, and the accounts that are kept of it.
 
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method, Response, header, request::Parts};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::{
-    Gateway,
-    guarded::{Gate, Guarded},
-    supervisor::Supervised,
-    tenants::{Slot, Tenant, Usage},
-    tunnel::Tunnel,
+    guarded::Guarded,
+    supervisor::{Supervised, Supervisor},
 };
 use crate::{
-    access::LeaseGuard,
+    access::Access,
     api::{Attributes, Body, Identity, RequestInfo, Status},
-    audit::Record,
+    audit::{AuditLog, Record},
     authn::Session,
-    feed::{Finisher, Scope},
+    call::{AUDIT_ID, Gate, Holdings, Route, Why},
     listener::Peer,
-    metrics::Raised,
-    stream::{Control, Ending, Task},
+    metrics::{Metrics, Raised},
+    stream::{Ending, Task},
+    tenants::{Tenant, Usage},
 };
 
-pub(super) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 /// nginx's code for a client that left before it was answered.
 const UNANSWERED: u16 = 499;
 
-/// How a request was answered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Route {
-    Memory,
-    Upstream,
-    Empty,
-    Forwarded,
-    Local,
-    Refused,
-}
-
-impl Route {
-    pub fn as_str(self) -> &'static str {
-        ["memory", "upstream", "empty", "forwarded", "local", "refused"][self as usize]
-    }
+/// Those who are told of every exchange.
+pub(super) struct Overseers {
+    pub access: Arc<Access>,
+    pub supervisor: Arc<Supervisor>,
+    pub metrics: Arc<Metrics>,
+    pub audit: Option<Arc<AuditLog>>,
+    /// Connections and tunnels, which a drain waits for.
+    pub connections: TaskTracker,
 }
 
 pub(super) struct Exchange {
-    pub gateway: Arc<Gateway>,
-    pub control: Arc<Control>,
-    pub route: Route,
+    pub holdings: Holdings,
     pub tenant: Option<Arc<Tenant>>,
-    pub slot: Option<Slot>,
-    pub scope: Option<Scope>,
-    pub leases: Vec<LeaseGuard>,
-    pub finisher: Option<Finisher>,
-    pub deadline: Option<Instant>,
-    /// What takes over the connection after a 101.
-    pub tunnel: Option<Box<Tunnel>>,
+    overseers: Arc<Overseers>,
     record: Record,
     object: Option<Attributes>,
     session: Option<Arc<Session>>,
@@ -67,7 +50,7 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn begin(gateway: Arc<Gateway>, parts: &Parts, info: Option<&RequestInfo>, peer: &Peer) -> Self {
+    pub fn begin(overseers: Arc<Overseers>, parts: &Parts, info: Option<&RequestInfo>, peer: &Peer) -> Self {
         let text = |name: HeaderName, max: usize| {
             let value = parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
             &value[..value.len().min(max)]
@@ -88,16 +71,9 @@ impl Exchange {
             code: UNANSWERED,
         };
         Self {
-            gateway,
-            control: Arc::default(),
-            route: Route::Refused,
+            holdings: Holdings::default(),
             tenant: None,
-            slot: None,
-            scope: None,
-            leases: Vec::new(),
-            finisher: None,
-            deadline: None,
-            tunnel: None,
+            overseers,
             record,
             object: info.map(|info| info.attributes.clone()),
             session: None,
@@ -123,7 +99,11 @@ impl Exchange {
     }
 
     fn is_stream(&self) -> bool {
-        self.slot.as_ref().is_some_and(|slot| slot.usage() == Usage::Stream)
+        self.holdings.slot.as_ref().is_some_and(|slot| slot.usage() == Usage::Stream)
+    }
+
+    fn is_forwarded(&self) -> bool {
+        self.holdings.route.why_forwarded().is_some()
     }
 
     fn is_watch(&self) -> bool {
@@ -132,75 +112,89 @@ impl Exchange {
 
     /// The one place where an outcome becomes a response.
     pub fn finish(mut self, outcome: Result<Response<Body>, Status>) -> Response<Body> {
-        let metrics = self.gateway.metrics.clone();
+        let metrics = self.overseers.metrics.clone();
         let mut response = outcome.unwrap_or_else(|status| {
-            self.route = Route::Refused;
+            self.holdings.route = Route::Refused;
             metrics.refusals.count(status.cause);
             status.to_response()
         });
         let code = response.status();
         self.record.code = code.as_u16();
         response.headers_mut().entry(AUDIT_ID).or_insert_with(|| self.audit_id());
-        metrics.count_request(self.route.as_str(), code, self.began.elapsed());
-        if self.route == Route::Refused {
+        metrics.count_request(self.holdings.route.as_str(), code, self.began.elapsed());
+        tracing::debug!(code = code.as_u16(), route = self.holdings.route.as_str(), "answered");
+        if let Some(why) = self.holdings.route.why_forwarded() {
+            metrics.forwarded.count(why.as_str());
+        }
+        if self.holdings.route == Route::Refused {
             return response;
         }
 
-        let mut supervised = Supervised::new(self.control.clone(), self.is_watch() || !self.is_stream());
+        let mut supervised = Supervised::new(self.holdings.control.clone(), self.is_watch() || !self.is_stream());
         // A workload can go on sending after any status.
         let from_workload = self.object.as_ref().is_some_and(Attributes::reaches_workload);
         if self.is_stream() && (code.is_success() || code.is_informational() || from_workload) {
-            let gauge = if self.route == Route::Forwarded { &metrics.forwarded_streams } else { &metrics.watches };
+            let gauge = if self.is_forwarded() { &metrics.forwarded_streams } else { &metrics.watches };
             self.gauge = Some(Raised::new(gauge));
             if let Some(caller) = &self.record.caller {
                 let needs = std::mem::take(&mut self.impersonation_needs).into_iter();
-                self.leases.extend(
-                    needs.map(|need| self.gateway.access.lease_right(caller, need, Box::default(), &self.control)),
-                );
+                self.holdings.leases.extend(needs.map(|need| {
+                    self.overseers.access.lease_right(caller, need, Box::default(), &self.holdings.control)
+                }));
             }
-            self.leases.shrink_to_fit();
+            self.holdings.leases.shrink_to_fit();
             supervised.session = self.session.take();
-            supervised.leases = self.leases.iter().map(|guard| guard.lease.clone()).collect();
-            (supervised.finisher, supervised.deadline) = (self.finisher.take(), self.deadline);
+            supervised.leases = self.holdings.leases.iter().map(|guard| guard.lease.clone()).collect();
+            (supervised.finisher, supervised.deadline) = (self.holdings.finisher.take(), self.holdings.deadline);
             supervised.is_watch = self.is_watch();
             self.audit("ResponseStarted", "");
         } else {
-            self.leases.clear();
+            self.holdings.leases.clear();
         }
-        if let Some(tunnel) = self.tunnel.take() {
-            self.gateway.clone().spawn_tunnel(*tunnel, std::mem::take(response.body_mut()), self, supervised);
+        if let Some(tunnel) = self.holdings.tunnel.take() {
+            let (body, connections) = (std::mem::take(response.body_mut()), self.overseers.connections.clone());
+            Task::spawn(connections.track_future(async move {
+                self.supervise(supervised);
+                let gate = self.gate();
+                tunnel(self.guard(body), gate).await;
+            }));
             return response;
         }
         self.supervise(supervised);
-        response.map(|inner| Guarded::new(inner, self).boxed_unsync())
+        response.map(|inner| self.guard(inner))
     }
 
     /// To be called on the task that sends the response.
-    pub fn supervise(&mut self, mut supervised: Supervised) {
+    fn supervise(&mut self, mut supervised: Supervised) {
         supervised.task = Task::current();
-        self.supervision = Some(self.gateway.supervisor.add(supervised));
+        self.supervision = Some(self.overseers.supervisor.add(supervised));
     }
 
     /// Whether it was answered with a watch, a log or a tunnel.
-    pub fn is_open_stream(&self) -> bool {
+    fn is_open_stream(&self) -> bool {
         self.gauge.is_some()
     }
 
-    pub fn gate(&self) -> Gate {
-        let leases = self.leases.iter().map(|guard| &guard.lease);
+    fn guard(self, body: Body) -> Body {
+        Guarded::new(body, self.gate(), self.is_forwarded(), self).boxed_unsync()
+    }
+
+    fn gate(&self) -> Gate {
+        let leases = self.holdings.leases.iter().map(|guard| &guard.lease);
         Gate {
-            control: self.control.clone(),
-            access: self.is_open_stream().then(|| self.gateway.access.clone()),
+            control: self.holdings.control.clone(),
+            access: self.is_open_stream().then(|| self.overseers.access.clone()),
             doubted: leases.filter(|lease| lease.is_doubted()).cloned().collect(),
         }
     }
 
     fn audit(&self, stage: &'static str, ending: &str) {
-        let Some(audit) = &self.gateway.audit else { return };
-        let scope = self.scope.as_ref().map(|scope| scope.to_json()).unwrap_or_default();
+        let Some(audit) = &self.overseers.audit else { return };
+        let scope = self.holdings.scope.as_ref().map(|scope| scope.to_json()).unwrap_or_default();
         let notes = [
             ("tenantmux/tenant", self.tenant.as_ref().map_or("", |tenant| &*tenant.name)),
-            ("tenantmux/source", self.route.as_str()),
+            ("tenantmux/source", self.holdings.route.as_str()),
+            ("tenantmux/forwarded-because", self.holdings.route.why_forwarded().map_or("", Why::as_str)),
             ("tenantmux/scope", &scope),
             ("tenantmux/ended", ending),
         ];
@@ -211,11 +205,11 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if let Some(id) = self.supervision {
-            self.gateway.supervisor.remove(id);
+            self.overseers.supervisor.remove(id);
         }
-        let ending = self.control.ending().or(self.is_open_stream().then_some(Ending::ClientGone));
+        let ending = self.holdings.control.ending().or(self.is_open_stream().then_some(Ending::ClientGone));
         if let Some(ending) = ending.filter(|_| self.is_open_stream() && self.is_watch()) {
-            self.gateway.metrics.watch_ends.count(ending.as_str());
+            self.overseers.metrics.watch_ends.count(ending.as_str());
         }
         self.audit("ResponseComplete", ending.map_or("", Ending::as_str));
     }

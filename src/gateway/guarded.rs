@@ -2,57 +2,31 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
-use super::exchange::{Exchange, Route};
 use crate::{
-    access::{Access, Lease},
     api::Body,
-    stream::{Activity, Control, Ending},
+    call::Gate,
+    stream::{Activity, Ending},
 };
 
-/// What decides whether a response may send. Each delivery reads it, so it is small and points at little.
-pub(super) struct Gate {
-    pub control: Arc<Control>,
-    /// Only an open stream has it.
-    pub access: Option<Arc<Access>>,
-    pub doubted: Box<[Arc<Lease>]>,
-}
-
-impl Gate {
-    fn is_open_stream(&self) -> bool {
-        self.access.is_some()
-    }
-
-    /// Whether data has to wait, because the stream's right to it cannot be confirmed.
-    pub fn must_hold(&self) -> bool {
-        self.access.as_ref().is_some_and(|access| self.control.is_held() || access.is_holding())
-            || self.doubted.iter().any(|lease| lease.must_hold())
-    }
-}
-
-pub(super) struct Guarded {
+pub(super) struct Guarded<T> {
     inner: Option<Body>,
     gate: Gate,
     forwarded: bool,
-    _exchange: Box<Exchange>,
+    /// Released when the response has ended.
+    _held: Box<T>,
 }
 
 type NextFrame = Option<Result<Frame<Bytes>, anyhow::Error>>;
 
-impl Guarded {
-    pub fn new(inner: Body, exchange: Exchange) -> Self {
-        Self {
-            inner: Some(inner),
-            gate: exchange.gate(),
-            forwarded: exchange.route == Route::Forwarded,
-            _exchange: Box::new(exchange),
-        }
+impl<T> Guarded<T> {
+    pub fn new(inner: Body, gate: Gate, forwarded: bool, held: T) -> Self {
+        Self { inner: Some(inner), gate, forwarded, _held: Box::new(held) }
     }
 
     fn close(&mut self) -> NextFrame {
@@ -68,7 +42,7 @@ impl Guarded {
     }
 }
 
-impl http_body::Body for Guarded {
+impl<T> http_body::Body for Guarded<T> {
     type Data = Bytes;
     type Error = anyhow::Error;
 

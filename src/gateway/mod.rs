@@ -1,99 +1,82 @@
 //! A request's life, from its credentials to the end of its response.
 
-mod dry_run;
 mod exchange;
-mod explain;
-mod forward;
 mod guarded;
-mod list;
-mod read;
-mod self_review;
-mod state;
 mod supervisor;
-mod tenants;
-mod tunnel;
-mod watch;
-mod websocket;
 
 use std::{sync::Arc, time::Duration};
 
-pub use explain::PATH as EXPLAIN_PATH;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, request::Parts};
 use tokio_util::task::TaskTracker;
+use tracing::{Instrument, field::Empty};
 
 use self::{
-    dry_run::DryRuns,
-    exchange::Exchange,
+    exchange::{Exchange, Overseers},
     supervisor::Supervisor,
-    tenants::{Tenant, Tenants},
 };
 use crate::{
     access::Access,
-    api::{Attributes, Body, Identity, Query, RequestInfo, Status, impersonation, strip_tenant_prefix},
+    api::{Body, Identity, Query, RequestInfo, Status, impersonation, strip_tenant_prefix},
     audit::AuditLog,
     authn::Authenticator,
-    config::{Config, SharedConfig},
+    call::{Call, Holdings, Why},
+    config::SharedConfig,
     feed::Feeds,
+    forward::Forwarder,
     listener::{Handler, Peer},
     metrics::Metrics,
+    read::{EXPLAIN_PATH, Outcome, Reader},
+    tasks::Tasks,
+    tenants::Tenants,
     upstream::Upstream,
 };
 
-pub struct Gateway {
+/// The parts of a replica that serve requests.
+#[derive(Clone)]
+pub struct Services {
+    pub upstream: Upstream,
+    pub authenticator: Arc<Authenticator>,
     pub access: Arc<Access>,
     pub feeds: Arc<Feeds>,
-    pub tenants: Tenants,
+    pub tenants: Arc<Tenants>,
     pub config: SharedConfig,
     pub metrics: Arc<Metrics>,
-    /// Connections and tunnels, which a drain waits for.
-    pub tasks: TaskTracker,
-    authenticator: Arc<Authenticator>,
-    upstream: Upstream,
-    audit: Option<Arc<AuditLog>>,
-    supervisor: Supervisor,
-    dry_runs: DryRuns,
+    pub tasks: Tasks,
 }
 
-/// An authenticated request, without its body.
-struct Call<'a> {
-    parts: &'a Parts,
-    /// The path and query as the API server is to get them.
-    target: &'a str,
-    query: &'a Query<'a>,
-    info: Option<&'a RequestInfo>,
-    /// After any impersonation.
-    identity: Arc<Identity>,
-    tenant: Arc<Tenant>,
-    peer: &'a Arc<Peer>,
+pub struct Gateway {
+    authenticator: Arc<Authenticator>,
+    access: Arc<Access>,
+    tenants: Arc<Tenants>,
+    config: SharedConfig,
+    reader: Reader,
+    forwarder: Forwarder,
+    overseers: Arc<Overseers>,
 }
 
 impl Gateway {
-    pub fn start(
-        upstream: Upstream,
-        config: Config,
-        metrics: Arc<Metrics>,
-        audit: Option<Arc<AuditLog>>,
-    ) -> anyhow::Result<Arc<Self>> {
-        let config: SharedConfig = Arc::new(Arc::new(config).into());
-        let authenticator = Arc::new(Authenticator::new(upstream.clone(), config.clone(), metrics.clone())?);
-        let (feeds, issuer) = Feeds::start(upstream.clone(), config.clone(), metrics.clone());
-        let gateway = Arc::new(Self {
-            access: Access::start(feeds.clone(), issuer, upstream.clone(), config.load_full(), metrics.clone()),
-            feeds,
-            tenants: Tenants::default(),
-            config,
-            metrics,
-            tasks: TaskTracker::new(),
-            authenticator,
-            upstream,
-            audit,
-            supervisor: Supervisor::default(),
-            dry_runs: DryRuns::new(),
-        });
-        tokio::spawn(gateway.clone().supervise());
-        tokio::spawn(gateway.clone().forget_departed());
-        Ok(gateway)
+    pub fn start(services: Services, audit: Option<Arc<AuditLog>>) -> Arc<Self> {
+        let Services { upstream, authenticator, access, feeds, tenants, config, metrics, tasks } = services;
+        let supervisor = Supervisor::start(access.clone(), authenticator.clone(), config.clone(), &tasks);
+        let reader = Reader::new(access.clone(), feeds, upstream.clone());
+        let forwarder = Forwarder::new(upstream, access.clone(), reader.clone());
+        let overseers =
+            Overseers { access: access.clone(), supervisor, metrics, audit, connections: TaskTracker::new() };
+        let gateway =
+            Arc::new(Self { authenticator, access, tenants, config, reader, forwarder, overseers: overseers.into() });
+        tasks.vital("the clearing of caches", gateway.clone().forget_departed());
+        gateway
+    }
+
+    /// Connections and tunnels, which a drain waits for.
+    pub fn connections(&self) -> &TaskTracker {
+        &self.overseers.connections
+    }
+
+    /// Ends every stream, spread over `period`. It never returns.
+    pub async fn drain(&self, feeds: &Feeds, period: Duration) {
+        self.overseers.supervisor.drain(feeds, period).await;
     }
 
     /// The caches free what has expired only when they are used, and tokens must not linger on an idle replica.
@@ -101,19 +84,9 @@ impl Gateway {
         loop {
             tokio::time::sleep(Duration::from_secs(15)).await;
             self.tenants.forget_idle();
-            self.dry_runs.forget_expired();
+            self.forwarder.forget_expired();
             self.authenticator.forget_expired().await;
         }
-    }
-
-    /// Puts a new config in force, for open watches too. If it fails, the old one stays.
-    pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
-        self.authenticator.prepare_for(&config.authentication)?;
-        let config = Arc::new(config);
-        self.config.store(config.clone());
-        self.tenants.reconfigure(&config);
-        self.access.reconfigure(config);
-        Ok(())
     }
 
     async fn respond(self: Arc<Self>, request: Request<Body>, peer: Arc<Peer>) -> Response<Body> {
@@ -122,7 +95,9 @@ impl Gateway {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let query = Query::parse(query);
         let info = RequestInfo::classify(&parts.method, path, &query);
-        let mut exchange = Exchange::begin(self.clone(), &parts, info.as_ref(), &peer);
+        let mut exchange = Exchange::begin(self.overseers.clone(), &parts, info.as_ref(), &peer);
+        let audit_id = exchange.audit_id();
+        let span = tracing::debug_span!("request", ?audit_id, plan = Empty);
 
         let outcome = async {
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
@@ -132,33 +107,39 @@ impl Gateway {
             let identity = self.impersonate(&caller, &parts, &mut exchange).await?;
             let tenant = self.tenants.admit(&self.config.load(), &identity)?;
             exchange.tenant = Some(tenant.clone());
-            let call =
-                Call { parts: &parts, target, query: &query, info: info.as_ref(), identity, tenant, peer: &peer };
-
-            if !path.starts_with('/') || parts.method == http::Method::CONNECT {
-                return Err(Status::bad_request("the request's target must be a path"));
-            }
-            if path == explain::PATH {
-                return Box::pin(self.explain(&call, &mut exchange)).await;
-            }
-            match &info {
-                Some(info) if info.is_collection_read() => {
-                    if let Some(response) = Box::pin(self.read(&call, info, &mut exchange)).await? {
-                        return Ok(response);
-                    }
-                }
-                Some(info) if self_review::applies(&call, info) => {
-                    return Box::pin(self.review_self(&call, body, &mut exchange)).await;
-                }
-                Some(info) if dry_run::applies(&call, info) => {
-                    return Box::pin(self.dry_run(&call, info, body, &mut exchange)).await;
-                }
-                _ => {}
-            }
-            Box::pin(self.forward(&call, call.forwarded(body)?, &mut exchange)).await
+            let (parts, query, info, peer) = (&parts, &query, info.as_ref(), &peer);
+            let call = Call { parts, target, query, info, identity, tenant, peer, audit_id };
+            self.dispatch(&call, path, body, &mut exchange.holdings).await
         };
-        let outcome = outcome.await;
-        exchange.finish(outcome)
+        let outcome = outcome.instrument(span.clone()).await;
+        span.in_scope(|| exchange.finish(outcome))
+    }
+
+    // The futures are boxed one by one, so that a request holds only the state of its own branch.
+    async fn dispatch(
+        &self,
+        call: &Call<'_>,
+        path: &str,
+        body: Body,
+        holdings: &mut Holdings,
+    ) -> Result<Response<Body>, Status> {
+        if !path.starts_with('/') || call.parts.method == http::Method::CONNECT {
+            return Err(Status::bad_request("the request's target must be a path"));
+        }
+        if path == EXPLAIN_PATH {
+            return Box::pin(self.reader.explain(call, holdings)).await;
+        }
+        let why = match call.info.filter(|info| info.is_collection_read()) {
+            Some(info) => match Box::pin(self.reader.read(call, info, holdings)).await? {
+                Outcome::Answer(response) => return Ok(response),
+                Outcome::Forward(why) => why,
+            },
+            None => {
+                tracing::Span::current().record("plan", "forward: not_a_read");
+                Why::NotARead
+            }
+        };
+        Box::pin(self.forwarder.forward(call, body, why, holdings)).await
     }
 
     /// The server allows one layer of impersonation, and the proxy uses it. So a caller's own is authorized here.
@@ -191,17 +172,5 @@ impl Gateway {
 impl Handler for Gateway {
     fn handle(self: Arc<Self>, request: Request<Body>, peer: Arc<Peer>) -> BoxFuture<'static, Response<Body>> {
         Box::pin(self.respond(request, peer))
-    }
-}
-
-impl Call<'_> {
-    fn forbidden(&self, request: &Attributes, why: &str) -> Status {
-        Status::forbidden(self.identity.user(), request, Some(why))
-    }
-
-    /// The connection, unless a balancer has said that it carries several clients' requests.
-    fn own_connection(&self) -> Option<u64> {
-        let relayed = ["forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via"];
-        (!relayed.iter().any(|name| self.parts.headers.contains_key(*name))).then_some(self.peer.id)
     }
 }

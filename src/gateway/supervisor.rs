@@ -13,12 +13,13 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Gateway;
 use crate::{
-    access::Lease,
-    authn::Session,
-    feed::Finisher,
+    access::{Access, Lease},
+    authn::{Authenticator, Session},
+    config::SharedConfig,
+    feed::{Feeds, Finisher},
     stream::{Activity, Control, Ending, Task},
+    tasks::Tasks,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -63,10 +64,10 @@ impl Supervised {
     }
 
     /// A watch gets its timer only now, since each delivery would have to touch one in its body.
-    fn time_out_if_near(&mut self, now: Instant) {
+    fn time_out_if_near(&mut self, now: Instant, tasks: &Tasks) {
         if let Some(deadline) = self.deadline.take_if(|deadline| *deadline <= now + 2 * TICK) {
             let (finisher, control) = (self.finisher.clone(), self.control.clone());
-            tokio::spawn(async move {
+            tasks.vital("the timeout of a watch", async move {
                 sleep_until(deadline).await;
                 finish(finisher.as_ref(), &control, Ending::Timeout);
             });
@@ -81,27 +82,6 @@ fn finish(finisher: Option<&Finisher>, control: &Control, ending: Ending) {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Supervisor {
-    open: DashMap<u64, Box<Supervised>>,
-    last_id: AtomicU64,
-    /// When the drain began, and its period.
-    drain: OnceLock<(Instant, Duration)>,
-}
-
-impl Supervisor {
-    pub fn add(&self, mut response: Supervised) -> u64 {
-        response.time_out_if_near(Instant::now());
-        let id = self.last_id.fetch_add(1, Relaxed);
-        self.open.insert(id, Box::new(response));
-        id
-    }
-
-    pub fn remove(&self, id: u64) {
-        self.open.remove(&id);
-    }
-}
-
 /// What holds for every response in one pass.
 struct Pass {
     now: Instant,
@@ -112,10 +92,44 @@ struct Pass {
     drained: Option<f32>,
 }
 
-impl Gateway {
-    pub(super) async fn supervise(self: Arc<Self>) {
+pub(super) struct Supervisor {
+    access: Arc<Access>,
+    authenticator: Arc<Authenticator>,
+    config: SharedConfig,
+    tasks: Tasks,
+    open: DashMap<u64, Box<Supervised>>,
+    last_id: AtomicU64,
+    /// When the drain began, and its period.
+    drain: OnceLock<(Instant, Duration)>,
+}
+
+impl Supervisor {
+    pub fn start(
+        access: Arc<Access>,
+        authenticator: Arc<Authenticator>,
+        config: SharedConfig,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        let (open, last_id, drain) = Default::default();
+        let supervisor = Arc::new(Self { access, authenticator, config, tasks: tasks.clone(), open, last_id, drain });
+        tasks.vital("the supervisor of open responses", supervisor.clone().supervise());
+        supervisor
+    }
+
+    pub fn add(&self, mut response: Supervised) -> u64 {
+        response.time_out_if_near(Instant::now(), &self.tasks);
+        let id = self.last_id.fetch_add(1, Relaxed);
+        self.open.insert(id, Box::new(response));
+        id
+    }
+
+    pub fn remove(&self, id: u64) {
+        self.open.remove(&id);
+    }
+
+    async fn supervise(self: Arc<Self>) {
         loop {
-            let drain = self.supervisor.drain.get();
+            let drain = self.drain.get();
             sleep(if drain.is_some() { DRAIN_TICK } else { TICK }).await;
             let config = self.config.load();
             let pass = Pass {
@@ -125,13 +139,13 @@ impl Gateway {
                 rbac_holds: self.access.is_holding(),
                 drained: drain.map(|(began, period)| began.elapsed().div_duration_f32((*period).max(DRAIN_TICK))),
             };
-            self.supervisor.open.iter_mut().for_each(|mut response| self.look_at(&mut response, &pass));
+            self.open.iter_mut().for_each(|mut response| self.look_at(&mut response, &pass));
         }
     }
 
     fn look_at(&self, response: &mut Supervised, pass: &Pass) {
         let Pass { now, review_interval, confirm, rbac_holds, drained } = *pass;
-        response.time_out_if_near(now);
+        response.time_out_if_near(now, &self.tasks);
         let activity = response.control.look();
         response.stalled_since = (activity == Activity::Stalled).then(|| response.stalled_since.unwrap_or(now));
         let stalled_for = response.stalled_since.map_or(Duration::ZERO, |since| now - since);
@@ -168,12 +182,12 @@ impl Gateway {
     /// Ends every stream, spread over `period`, and keeps their last bookmarks current. It never returns.
     ///
     /// A replica that has just started can resume a watch only from a revision after its own start.
-    pub async fn drain(&self, period: Duration) {
+    pub async fn drain(&self, feeds: &Feeds, period: Duration) {
         loop {
-            let feeds = self.feeds.running();
+            let feeds = feeds.running();
             let barriers = join_all(feeds.iter().filter(|feed| feed.stats().watchers > 0).map(|feed| feed.catch_up()));
             let _ = tokio::time::timeout(LAST_WORDS, barriers).await;
-            self.supervisor.drain.get_or_init(|| (Instant::now(), period));
+            self.drain.get_or_init(|| (Instant::now(), period));
             sleep(DRAIN_TICK).await;
         }
     }

@@ -19,7 +19,7 @@ use super::{
     rights::USERS,
     server::Server,
 };
-use crate::{config::Config, gateway::Gateway, metrics::Metrics, upstream::Upstream};
+use crate::{app::Replica, config::Config, gateway::Gateway, metrics::Metrics, upstream::Upstream};
 
 pub const STALENESS_BOUND: Duration = Duration::from_secs(10);
 /// As keys these sort `a-b/`, `a/`, `b/`, unlike the names themselves.
@@ -109,7 +109,7 @@ pub fn start_replicas(network: &Arc<Network>, config: &Config, random: &mut Rng)
     let has_tables = random.bool();
     std::array::from_fn(|replica| {
         let server = Server { network: network.clone(), replica, has_tables, random: random.fork().into() };
-        Gateway::start(Upstream::new(Arc::new(server)), config.clone(), Arc::new(Metrics::new()), None).unwrap()
+        Replica::start(Upstream::new(Arc::new(server)), config.clone(), Arc::new(Metrics::new()), None).unwrap().gateway
     })
 }
 

@@ -64,6 +64,14 @@ impl Charge {
         Ok(whole.into())
     }
 
+    /// For a holder that counts its own bytes.
+    pub fn set(&mut self, bytes: usize) {
+        match bytes.checked_sub(self.bytes) {
+            Some(more) => drop(self.add(more)),
+            None => self.release(self.bytes - bytes),
+        }
+    }
+
     pub fn release(&mut self, bytes: usize) {
         self.bytes -= bytes;
         self.budget.used.fetch_sub(bytes, Relaxed);

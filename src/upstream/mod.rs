@@ -1,15 +1,16 @@
 //! Requests to the API server, as the proxy or as a caller.
 
+mod error;
 mod pool;
 mod settings;
 
 use std::{
-    fmt::Display,
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 use bytes::Bytes;
+pub use error::{Refusal, SendError, UpstreamError};
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 pub use pool::Pool;
@@ -19,8 +20,6 @@ pub use settings::SettingsSource;
 use crate::api::{Body, Identity, Status, empty_body, full_body, impersonation, read_body};
 
 pub const JSON: &str = "application/json";
-/// The cause of an error that comes from the proxy's own kubeconfig, not from an outage.
-pub const MISCONFIGURED: &str = "proxy_credential";
 const USER_AGENT: &str = concat!("tenantmux/", env!("CARGO_PKG_VERSION"));
 /// For reviews and discovery, which a healthy server answers in milliseconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,32 +39,6 @@ pub enum Lane {
 /// Keeps a feed's requests on one connection, and so on one API server.
 #[derive(Clone, Default)]
 pub struct Affinity(Arc<AtomicU64>);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct SendError {
-    message: String,
-    /// Whether the server may have received the request.
-    pub sent: bool,
-}
-
-impl SendError {
-    pub fn unsent(cause: impl Display) -> Self {
-        Self { message: format!("cannot reach the API server: {cause:#}"), sent: false }
-    }
-
-    pub fn unanswered(cause: impl Display) -> Self {
-        Self { message: format!("the API server did not answer: {cause:#}"), sent: true }
-    }
-}
-
-impl From<SendError> for Status {
-    fn from(error: SendError) -> Self {
-        let status = Self::unavailable(&error);
-        // rustls's words for a server certificate that the kubeconfig's CA or server name rules out.
-        if error.message.contains("invalid peer certificate") { status.because(MISCONFIGURED) } else { status }
-    }
-}
 
 /// Carries a request, whose URI is a path and query, with the proxy's credential. It sends it at most once.
 pub trait Transport: Send + Sync {
@@ -98,7 +71,7 @@ impl Upstream {
         lane: Lane,
         target: &str,
         accept: &'static str,
-    ) -> Result<Response<Body>, Status> {
+    ) -> Result<Response<Body>, UpstreamError> {
         let request = own_request(Method::GET, target, accept, empty_body())?;
         let response = match identity {
             Some(identity) => self.send_as(identity, lane, request).await?,
@@ -107,19 +80,25 @@ impl Upstream {
         succeeded(response).await
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, lane: Lane, target: &str) -> Result<T, Status> {
+    pub async fn get<T: DeserializeOwned>(&self, lane: Lane, target: &str) -> Result<T, UpstreamError> {
         within(CALL_TIMEOUT, async { parse(&read_reply(self.open(None, lane, target, JSON).await?).await?.1) }).await
     }
 
     /// Creates a review as the proxy. Any answer but 201 is an outage, never a verdict.
-    pub async fn review<T: DeserializeOwned>(&self, path: &str, review: &serde_json::Value) -> Result<T, Status> {
+    pub async fn review<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        review: &serde_json::Value,
+    ) -> Result<T, UpstreamError> {
         let mut request = own_request(Method::POST, path, JSON, full_body(review.to_string()))?;
         request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
         within(CALL_TIMEOUT, async {
             let response = self.0.send(Lane::Call, request).await?;
             match response.status() {
                 StatusCode::CREATED => parse(&read_reply(response).await?.1),
-                code => Err(Status::unavailable(format!("the API server answered {code} to the proxy's POST {path}"))),
+                code => Err(UpstreamError::unavailable(format!(
+                    "the API server answered {code} to the proxy's POST {path}"
+                ))),
             }
         })
         .await
@@ -131,38 +110,43 @@ impl Upstream {
     }
 }
 
-pub fn own_request(method: Method, target: &str, accept: &'static str, body: Body) -> Result<Request<Body>, Status> {
+pub fn own_request(
+    method: Method,
+    target: &str,
+    accept: &'static str,
+    body: Body,
+) -> Result<Request<Body>, UpstreamError> {
     let request = Request::builder().method(method).uri(target);
     let request = request.header(header::ACCEPT, accept).header(header::USER_AGENT, USER_AGENT);
-    request.body(body).map_err(Status::bad_request)
+    request.body(body).map_err(|error| UpstreamError::Refused(Refusal::BadRequest, Status::bad_request(error)))
 }
 
-async fn succeeded(response: Response<Body>) -> Result<Response<Body>, Status> {
+async fn succeeded(response: Response<Body>) -> Result<Response<Body>, UpstreamError> {
     match response.status() {
         code if code.is_success() => Ok(response),
         // This is about the proxy's credential, and must not make a tenant give up on its own.
-        StatusCode::UNAUTHORIZED => Err(credential_refused()),
-        code => Err(Status::from_upstream(code, &read_reply(response).await?.1)),
+        StatusCode::UNAUTHORIZED => Err(UpstreamError::credential_refused()),
+        code => Err(UpstreamError::refused(code, &read_reply(response).await?.1)),
     }
 }
 
-pub fn credential_refused() -> Status {
-    Status::unavailable("the API server does not accept the proxy's own credential").because(MISCONFIGURED)
-}
-
-pub async fn read_reply(response: Response<Body>) -> Result<(HeaderMap, Bytes), Status> {
+pub async fn read_reply(response: Response<Body>) -> Result<(HeaderMap, Bytes), UpstreamError> {
     let (parts, body) = response.into_parts();
     Ok((parts.headers, read_body(body, MAX_REPLY_BYTES).await.map_err(SendError::unanswered)?))
 }
 
-pub fn parse<'a, T: serde::Deserialize<'a>>(reply: &'a [u8]) -> Result<T, Status> {
+pub fn parse<'a, T: serde::Deserialize<'a>>(reply: &'a [u8]) -> Result<T, UpstreamError> {
     // serde's message can quote the input, which may belong to another tenant.
     serde_json::from_slice(reply).map_err(|error| {
-        Status::unavailable(format!("the API server's reply is unreadable at column {}", error.column()))
+        UpstreamError::unavailable(format!("the API server's reply is unreadable at column {}", error.column()))
     })
 }
 
-pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    let late = |_| Status::unavailable(format!("the API server did not answer within {} s", limit.as_secs_f32()));
+pub async fn within<T, E: From<UpstreamError>>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let late =
+        |_| UpstreamError::unavailable(format!("the API server did not answer within {} s", limit.as_secs_f32()));
     tokio::time::timeout(limit, call).await.map_err(late)?
 }

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
@@ -43,7 +42,7 @@ pub struct Pool {
 struct Connections {
     open: Mutex<Vec<Connection>>,
     /// Held while dialling. It keeps the last failure, which those who waited for it share.
-    dial: tokio::sync::Mutex<Option<(Instant, String)>>,
+    dial: tokio::sync::Mutex<Option<(Instant, SendError)>>,
 }
 
 /// Each clone beyond the pool's own stands for one open stream.
@@ -109,12 +108,12 @@ impl Pool {
                 return Ok(connection);
             }
             if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed >= asked) {
-                return Err(SendError::unsent(cause));
+                return Err(cause.clone());
             }
             let window = if matches!(lane, Lane::Feed(_)) { FEED_STREAM_WINDOW } else { STREAM_WINDOW };
             match connect_in_time(Box::pin(self.dial(window))).await {
                 Ok(connection) => connections.open.lock().push(connection),
-                Err(error) => *last_failure = Some((Instant::now(), format!("{error:#}"))),
+                Err(error) => *last_failure = Some((Instant::now(), error)),
             }
         }
     }
@@ -182,7 +181,7 @@ impl Pool {
     async fn send_http1(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let settings = self.settings.load_full();
         let request = settings.prepare(request, false).await.map_err(SendError::unsent)?;
-        let stream = connect_in_time(settings.connect(false)).await.map_err(SendError::unsent)?;
+        let stream = connect_in_time(settings.connect(false)).await?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(SendError::unsent)?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(SendError::unanswered)?;
@@ -190,8 +189,10 @@ impl Pool {
     }
 }
 
-async fn connect_in_time<T>(connecting: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    timeout(CONNECT_TIMEOUT, connecting).await.ok().context("connecting timed out")?
+async fn connect_in_time<T>(connecting: impl Future<Output = anyhow::Result<T>>) -> Result<T, SendError> {
+    let connected =
+        timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| SendError::unsent("connecting timed out"))?;
+    connected.map_err(|error| SendError::of_dialling(&error))
 }
 
 impl Transport for Pool {

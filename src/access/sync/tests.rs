@@ -13,6 +13,7 @@ use crate::{
     config::{Config, SharedConfig},
     feed::Feeds,
     metrics::Metrics,
+    tasks::Tasks,
     upstream::{Lane, SendError, Transport, Upstream},
 };
 
@@ -56,8 +57,10 @@ async fn stalled_watch_stops_events_and_reads_within_the_bound() {
     let (server, metrics) = (Arc::new(QuietServer::default()), Arc::new(Metrics::new()));
     let (upstream, config) = (Upstream::new(server.clone()), Arc::new(Config::default()));
     let bound = config.authorization.staleness_bound + Duration::from_millis(50);
-    let (feeds, issuer) = Feeds::start(upstream.clone(), SharedConfig::new(config.clone().into()), metrics.clone());
-    let access = Access::start(feeds, issuer, upstream, config, metrics);
+    let tasks = Tasks::default();
+    let (feeds, issuer) =
+        Feeds::start(upstream.clone(), SharedConfig::new(config.clone().into()), metrics.clone(), &tasks);
+    let access = Access::start(feeds, issuer, upstream, config, metrics, &tasks);
     until(|| !access.is_holding()).await;
 
     server.stalls.store(true, Relaxed);

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Parts, put, table_head};
 use crate::{
     api::Form,
-    feed::{Listing, Object, ResourceType, catalog::type_prefix},
+    feed::{Listing, Object, ResourceType, kind::type_prefix},
     stream::Charge,
 };
 

@@ -5,10 +5,9 @@ mod watch;
 
 pub use list::ListEncoder;
 use serde_json::{Value, json};
-pub(super) use watch::Frames;
 pub use watch::WatchEncoder;
 
-use super::{Object, catalog::type_prefix};
+use super::{Object, kind::type_prefix};
 use crate::api::{Form, IncludeObject, MetaVersion};
 
 fn put(out: &mut Vec<u8>, parts: &[&[u8]]) {

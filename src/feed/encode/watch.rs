@@ -1,12 +1,8 @@
 //! A watch, as chunks of whole JSON lines.
 
-use std::{
-    sync::{Arc, OnceLock},
-    vec,
-};
+use std::{sync::Arc, vec};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use serde_json::{Value, value::RawValue};
 
 use super::Parts;
@@ -14,7 +10,7 @@ use crate::{
     api::Form,
     feed::{
         Listing, Object, Presentation, ResourceType, Subscription,
-        store::{Change, Event},
+        event::{Change, Event},
         subscribers::Item,
     },
     stream::Charge,
@@ -22,13 +18,6 @@ use crate::{
 
 /// Large enough to amortise a write, and small enough that a stalled reader pins little.
 const CHUNK_BYTES: usize = 60 * 1024;
-
-/// The wire forms of one event, each built once and shared by its recipients.
-#[derive(Default)]
-pub(in crate::feed) struct Frames {
-    plain: OnceLock<Bytes>,
-    others: Mutex<Vec<(Form, Change, Bytes)>>,
-}
 
 pub struct WatchEncoder {
     kind: Arc<ResourceType>,
@@ -81,7 +70,7 @@ impl WatchEncoder {
         }
         let mut revision = None;
         while out.len() < CHUNK_BYTES
-            && let Some((item, more)) = self.subscription.as_ref()?.take()
+            && let Some((item, more)) = self.subscription.as_ref()?.subscriber.take()
         {
             match item {
                 Item::Bookmark(position) => {

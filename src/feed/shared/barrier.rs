@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Feed, State};
-use crate::{api::Status, feed::probe, upstream::Lane};
+use crate::{feed::probe, upstream::UpstreamError};
 
 /// On a busy type the feed passes a probed revision by itself within this time.
 const BARRIER_GRACE: Duration = Duration::from_millis(25);
@@ -16,16 +16,17 @@ const BARRIER_PAUSE: Duration = Duration::from_secs(60);
 
 impl Feed {
     /// The cluster's current revision, read after this call began from the API server that the feed watches.
-    pub async fn probe(&self) -> Result<u64, Status> {
+    pub async fn probe(&self) -> Result<u64, UpstreamError> {
         self.probe
             .run(async {
                 let position = self.state.lock().store.position;
-                let lane = Lane::Feed(self.affinity.clone());
-                let revision = probe::current_revision(&self.context.upstream, lane, &self.kind).await?;
+                let revision = probe::current_revision(&self.context.upstream, self.lane(), &self.kind).await?;
                 if revision < position {
                     self.state.lock().restored = true;
                     self.nudge.notify_one();
-                    return Err(Status::unavailable("the cluster's revision went backwards, as after a restore"));
+                    return Err(UpstreamError::unavailable(
+                        "the cluster's revision went backwards, as after a restore",
+                    ));
                 }
                 Ok(revision)
             })
@@ -33,7 +34,7 @@ impl Feed {
     }
 
     /// The barrier: returns whether the feed has proven that it holds every write that preceded this call.
-    pub async fn catch_up(&self) -> Result<bool, Status> {
+    pub async fn catch_up(&self) -> Result<bool, UpstreamError> {
         let asked = Instant::now();
         let revision = self.probe().await?;
         let reached = |state: &State| state.store.position >= revision;

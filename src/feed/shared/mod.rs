@@ -16,17 +16,16 @@ use tokio::{
 };
 
 use super::{
-    Filter, Listing, NoFeed, Object, Page, ResourceType, Scope, Subscription, Watcher,
+    Filter, Listing, NoFeed, Object, Page, Presentation, ResourceType, Scope, Watcher,
+    context::Context,
     probe::SharedProbe,
-    registry::Context,
     store::{Objects, Store},
     subscribers::{Id, Subscriber, Subscribers},
-    wire::Presentation,
 };
 use crate::{
     api::Status,
     stream::{Budget, Charge, Ending},
-    upstream::Affinity,
+    upstream::{Affinity, Lane, UpstreamError},
 };
 
 /// Sees a feed's changes before any watcher does.
@@ -43,7 +42,7 @@ pub struct Feed {
     pub kind: Arc<ResourceType>,
     pub(super) context: Arc<Context>,
     pub(super) observer: Option<Arc<dyn Observer>>,
-    pub(super) affinity: Affinity,
+    affinity: Affinity,
     /// Tells the runner to look at `State::wanted` and `State::restored`.
     pub(super) nudge: Notify,
     pub(super) stopped: OnceLock<NoFeed>,
@@ -55,11 +54,12 @@ pub struct Feed {
 
 struct State {
     store: Store,
+    memory: Charge,
     presentation: Arc<Presentation>,
     subscribers: Subscribers,
     started: bool,
     down_since: Option<Instant>,
-    failure: Option<Status>,
+    failure: Option<UpstreamError>,
     last_used: Instant,
     /// A feed that began in the past is not read before it gets here.
     readable_from: u64,
@@ -85,6 +85,7 @@ impl Feed {
     pub(super) fn new(kind: Arc<ResourceType>, context: Arc<Context>, observer: Option<Arc<dyn Observer>>) -> Self {
         let state = State {
             store: Store::default(),
+            memory: Charge::new(context.memory.clone()),
             presentation: Arc::default(),
             subscribers: Subscribers::default(),
             started: false,
@@ -110,6 +111,10 @@ impl Feed {
         }
     }
 
+    pub(super) fn lane(&self) -> Lane {
+        Lane::Feed(self.affinity.clone())
+    }
+
     pub fn stats(&self) -> FeedStats {
         let state = self.state.lock();
         FeedStats {
@@ -130,7 +135,7 @@ impl Feed {
     }
 
     /// Why the feed is down.
-    pub fn failure(&self) -> Option<Status> {
+    pub fn failure(&self) -> Option<UpstreamError> {
         self.state.lock().failure.clone()
     }
 
@@ -160,8 +165,7 @@ impl Feed {
         Some(Listing { revision, objects, has_more: rest > 0, remaining, presentation, charge: None })
     }
 
-    /// Ends the watcher's control at once if the events that it needs are gone.
-    pub fn subscribe(self: &Arc<Self>, watcher: Watcher, budget: Arc<Budget>) -> Subscription {
+    pub(super) fn subscribe(&self, watcher: Watcher, budget: Arc<Budget>) -> (Id, Arc<Subscriber>) {
         let mut state = self.state.lock();
         let mut replay = VecDeque::new();
         match state.store.events_after(watcher.after, &watcher.scope) {
@@ -177,7 +181,7 @@ impl Feed {
             state.expired = state.expired.max(watcher.after);
         }
         let subscriber = Arc::new(Subscriber::new(watcher, replay, Charge::new(budget)));
-        Subscription { feed: self.clone(), id: state.subscribers.insert(&subscriber), subscriber }
+        (state.subscribers.insert(&subscriber), subscriber)
     }
 
     /// Whether a watch from `revision` is too old, and some client may just have been told so.

@@ -7,12 +7,13 @@ use tokio::time::Instant;
 
 use super::Feed;
 use crate::{
-    api::Status,
     feed::{
         NoFeed, Object, Presentation,
-        store::{Change, Objects, Store},
+        event::Change,
+        store::{Objects, Store},
     },
     stream::Ending,
+    upstream::UpstreamError,
 };
 
 impl Feed {
@@ -27,7 +28,7 @@ impl Feed {
         self.observer.as_ref().inspect(|observer| observer.was_complete(at));
     }
 
-    pub(in crate::feed) fn mark_down(&self, failure: Option<&Status>) {
+    pub(in crate::feed) fn mark_down(&self, failure: Option<&UpstreamError>) {
         let mut state = self.state.lock();
         state.down_since.get_or_insert_with(Instant::now);
         state.failure = failure.cloned().or(state.failure.take());
@@ -44,7 +45,7 @@ impl Feed {
         }
         let config = self.context.config.load();
         let mut state = self.state.lock();
-        let shares_revision = self.kind.may_share_revision(change);
+        let shares_revision = change == Change::Deleted && self.kind.deletions_share_revisions();
         // A watch that was reopened in the middle of a revision repeats its first part.
         if shares_revision && !state.store.objects.contains_key(object.key()) {
             return;
@@ -52,6 +53,8 @@ impl Feed {
         let event = state.store.apply(change, object);
         state.store.position -= u64::from(shares_revision);
         state.store.trim_history(config.cache.history_bytes);
+        let bytes = state.store.bytes;
+        state.memory.set(bytes);
         let recipients = state.subscribers.deliver(&event, config.cache.watch_backlog_bytes);
         self.progress.send_replace(());
         self.context.metrics.feed_events.inc();
@@ -103,6 +106,7 @@ impl Feed {
             }
             subscriber.bookmark(revision);
         }
+        state.memory.set(store.bytes);
         let old_store = std::mem::replace(&mut state.store, store);
         state.presentation = Arc::new(presentation);
         state.readable_from = readable_from;
@@ -120,7 +124,8 @@ impl Feed {
     }
 
     pub(in crate::feed) fn stop(&self, reason: NoFeed) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.memory.set(0);
         let _ = self.stopped.set(reason);
         state.subscribers.iter().for_each(|subscriber| subscriber.watcher.control.end(Ending::FeedStopped));
         self.progress.send_replace(());

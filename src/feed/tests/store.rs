@@ -7,11 +7,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use crate::{
     api::{Query, ReadOptions, RequestInfo},
-    feed::{
-        Filter, Object, Page,
-        checks::pods,
-        store::{Change, Store},
-    },
+    feed::{Filter, Object, Page, checks::pods, event::Change, store::Store},
     properties::for_all,
     rbac::Share,
 };

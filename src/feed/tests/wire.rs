@@ -1,10 +1,11 @@
 use proptest::{prelude::*, sample::select};
 
 use crate::{
+    api::Status,
     feed::{
         Object,
         checks::pods,
-        store::Change,
+        event::Change,
         wire::{Lines, UpstreamEvent, parse_event},
     },
     fuzzing,
@@ -50,7 +51,7 @@ fn a_bad_event_is_an_error_that_quotes_no_object() {
         (true, event("ADDED", &table(0)), 503),
         (true, event("ADDED", &table(2)), 503),
     ] {
-        let status = parse_event(&pods(), as_table, line.as_bytes()).err().expect(&line);
+        let status = Status::from(parse_event(&pods(), as_table, line.as_bytes()).err().expect(&line));
         assert!(status.code == code && !status.message.contains("web"), "{line}: {status}");
     }
 }

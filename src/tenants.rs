@@ -50,7 +50,7 @@ impl Allowance {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Usage {
+pub enum Usage {
     /// A watch, a log or a tunnel.
     Stream,
     List,
@@ -58,7 +58,7 @@ pub(super) enum Usage {
 }
 
 /// One open request, counted against its tenant until it is dropped.
-pub(super) struct Slot(Arc<Tenant>, Usage);
+pub struct Slot(Arc<Tenant>, Usage);
 
 impl Slot {
     pub fn usage(&self) -> Usage {
@@ -86,17 +86,17 @@ impl Tenant {
     }
 
     /// Runs work that may call the API server as the proxy. All tenants' logins share that account's priority there.
-    pub(super) async fn on_proxys_account<T>(
+    pub async fn on_proxys_account<T, E: From<Status>>(
         &self,
-        work: impl Future<Output = Result<T, Status>>,
-    ) -> Result<T, Status> {
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let busy =
             |_| Status::too_many_requests("rate", format!("tenant {:?} has too many look-ups waiting", self.name));
         let _turn = timeout(OWN_CALL_WAIT, self.own_calls.acquire()).await.map_err(busy)?;
         work.await
     }
 
-    pub(super) fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
+    pub fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
         let limits = self.allowance.lock().limits;
         let (limit, cause, what) = match usage {
             Usage::Stream => (limits.watches, "watches", "watches and other streams (limits.watches)"),
@@ -117,7 +117,7 @@ pub struct Tenants(DashMap<Arc<str>, Arc<Tenant>>);
 
 impl Tenants {
     /// Counts one request against the identity's tenant.
-    pub(super) fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
+    pub fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
         let entry = config.tenant_of(identity.user(), identity.groups());
         let limits = config.limits(entry);
         let name = match (entry, identity.service_account_namespace()) {
@@ -159,7 +159,7 @@ impl Tenants {
     }
 
     /// Other limits are taken up by the next request. This one also binds watches that are already open.
-    pub(super) fn reconfigure(&self, config: &Config) {
+    pub fn reconfigure(&self, config: &Config) {
         let entries: HashMap<_, _> = config.tenants.iter().map(|entry| (&*entry.name, entry)).collect();
         for tenant in &self.0 {
             tenant.budget.set_limit(config.limits(entries.get(&*tenant.name).copied()).buffered_bytes);
@@ -170,7 +170,7 @@ impl Tenants {
         self.0.iter().map(|tenant| tenant.clone()).collect()
     }
 
-    pub(super) fn forget_idle(&self) {
+    pub fn forget_idle(&self) {
         self.0.retain(|_, tenant| {
             Arc::strong_count(tenant) > 1 || tenant.allowance.lock().last_request.elapsed() < IDLE_LIFE
         });

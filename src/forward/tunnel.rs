@@ -1,4 +1,4 @@
-//! Connections that have left HTTP: exec, attach and port-forward, and watches over WebSocket.
+//! Connections that have left HTTP: exec, attach and port-forward.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
@@ -9,11 +9,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Gateway, exchange::Exchange, guarded::Guarded, supervisor::Supervised, websocket};
 use crate::{
-    api::Body,
+    call::{Gate, Tunnel},
     listener::Peer,
-    stream::{Activity, Ending, Task},
+    stream::{Activity, Ending},
 };
 
 /// Two TLS records each way.
@@ -21,34 +20,19 @@ const COPY_BUFFER: usize = 32 * 1024;
 /// How long one direction may outlast the other.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// Each holds its peer, so that it counts as a connection.
-pub(super) enum Tunnel {
-    /// Made only after the server's 101: an earlier pipe would let the client speak HTTP on the proxy's connection.
-    Splice { client: OnUpgrade, server: OnUpgrade, peer: Arc<Peer> },
-    /// The response's body goes over a WebSocket.
-    Watch { client: OnUpgrade, peer: Arc<Peer> },
+/// To be made only after the server's 101: an earlier pipe would let the client speak HTTP on the proxy's connection.
+pub(super) fn splice(client: OnUpgrade, server: OnUpgrade, peer: Arc<Peer>) -> Tunnel {
+    Box::new(|body, gate| {
+        Box::pin(async move {
+            pipe(client, server, &gate).await;
+            // Until now it counts as a request and a connection.
+            drop((body, peer));
+        })
+    })
 }
 
-impl Gateway {
-    pub(super) fn spawn_tunnel(&self, tunnel: Tunnel, body: Body, mut exchange: Exchange, supervised: Supervised) {
-        Task::spawn(self.tasks.track_future(async move {
-            exchange.supervise(supervised);
-            match tunnel {
-                Tunnel::Splice { client, server, peer } => {
-                    splice(client, server, &exchange).await;
-                    drop(peer);
-                }
-                Tunnel::Watch { client, peer } => {
-                    websocket::relay(client, Guarded::new(body, exchange)).await;
-                    drop(peer);
-                }
-            }
-        }));
-    }
-}
-
-async fn splice(client: OnUpgrade, server: OnUpgrade, exchange: &Exchange) {
-    let (control, gate) = (&exchange.control, exchange.gate());
+async fn pipe(client: OnUpgrade, server: OnUpgrade, gate: &Gate) {
+    let control = &gate.control;
     let mut copying = pin!(async {
         let (client, server) = tokio::try_join!(client, server).ok()?;
         let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));

@@ -1,5 +1,7 @@
 //! Watches over WebSocket: one text message for each event.
 
+use std::sync::Arc;
+
 use futures_util::{SinkExt, StreamExt};
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::BodyExt;
@@ -14,10 +16,11 @@ use tokio_tungstenite::{
     },
 };
 
-use super::{Call, guarded::Guarded};
 use crate::{
     api::{Attributes, Body, Status, empty_body},
     authn::without_token,
+    call::{Call, Tunnel},
+    listener::Peer,
 };
 
 /// A watcher has nothing to say but pings and its goodbye.
@@ -49,7 +52,17 @@ pub(super) fn accept(call: &Call<'_>, request: &Attributes) -> Result<Option<Res
     response.body(empty_body()).map(Some).map_err(Status::bad_request)
 }
 
-pub(super) async fn relay(client: OnUpgrade, mut events: Guarded) -> Option<()> {
+pub(super) fn tunnel(client: OnUpgrade, peer: Arc<Peer>) -> Tunnel {
+    Box::new(|events, _| {
+        Box::pin(async move {
+            relay(client, events).await;
+            // Until now it counts as a connection.
+            drop(peer);
+        })
+    })
+}
+
+async fn relay(client: OnUpgrade, mut events: Body) -> Option<()> {
     let config = WebSocketConfig::default()
         .read_buffer_size(MAX_INCOMING_BYTES)
         .max_message_size(Some(MAX_INCOMING_BYTES))

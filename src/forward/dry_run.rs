@@ -12,11 +12,13 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::timeout};
 
-use super::{Call, Gateway, exchange::Exchange, tenants::Usage};
+use super::{courier::Courier, headers::upstream_request};
 use crate::{
     api::{Attributes, Body, Identity, RequestInfo, Status, escape, full_body, rebuilt_response},
+    call::{Call, Holdings, Why},
     stream::Charge,
-    upstream::{JSON, Lane, own_request, read_reply},
+    tenants::Usage,
+    upstream::{JSON, Lane, Refusal, own_request, read_reply},
 };
 
 /// Far above any real Role. Larger manifests are only forwarded.
@@ -78,19 +80,20 @@ impl Replay {
 
 type RoleKey = (Arc<Identity>, String, String);
 
-/// The last dry run of each Role by each identity, unless it failed.
 pub(super) struct DryRuns {
+    courier: Courier,
+    /// The last dry run of each Role by each identity, unless it failed.
     roles: moka::sync::Cache<RoleKey, Arc<Replay>>,
     recorded: Notify,
 }
 
 impl DryRuns {
-    pub fn new() -> Self {
+    pub fn new(courier: Courier) -> Self {
         let weigh = |_: &RoleKey, role: &Arc<Replay>| {
             u32::try_from(1024 + 2 * (role.target.len() + role.body.len())).unwrap_or(u32::MAX)
         };
         let roles = moka::sync::Cache::builder().weigher(weigh).max_capacity(MEMORY_BYTES).time_to_live(MEMORY).build();
-        Self { roles, recorded: Notify::new() }
+        Self { courier, roles, recorded: Notify::new() }
     }
 
     pub fn forget_expired(&self) {
@@ -109,29 +112,24 @@ impl DryRuns {
         };
         timeout(ROLE_WAIT, recorded).await.ok()
     }
-}
 
-fn parse_manifest(body: &[u8]) -> Option<Value> {
-    serde_json::from_slice(body).ok().or_else(|| serde_saphyr::from_slice(body).ok()).filter(Value::is_object)
-}
-
-impl Gateway {
-    pub(super) async fn dry_run(
+    pub async fn run(
         &self,
         call: &Call<'_>,
         info: &RequestInfo,
         body: Body,
-        exchange: &mut Exchange,
+        holdings: &mut Holdings,
     ) -> Result<Response<Body>, Status> {
         let request = &info.attributes;
-        exchange.slot = Some(call.tenant.open(Usage::Call)?);
+        holdings.slot = Some(call.tenant.open(Usage::Call)?);
         let mut charge = Charge::new(call.tenant.budget.clone());
         let reading =
             charge.read(body, |error| Status::bad_request(format!("cannot read the request's body: {error}")));
         let late = |_| Status::bad_request("the request's body did not arrive in time");
         let body = timeout(RESCUE_TIMEOUT, reading).await.map_err(late)??;
         let replay = Replay::of(call, request, body.clone());
-        let response = self.forward(call, call.forwarded(full_body(body))?, exchange).await?;
+        let response =
+            self.courier.send(call, upstream_request(call, full_body(body))?, Why::NotARead, holdings).await?;
         let manifest =
             Some(&replay.body).filter(|body| body.len() <= MAX_BODY_BYTES).and_then(|body| parse_manifest(body));
         let Some(manifest) = manifest else { return Ok(response) };
@@ -144,10 +142,10 @@ impl Gateway {
         if request.kind.resource == "roles" {
             let key = (call.identity.clone(), request.namespace.clone(), name.to_owned());
             if response.status().is_success() {
-                self.dry_runs.roles.insert(key, Arc::new(replay));
-                self.dry_runs.recorded.notify_waiters();
+                self.roles.insert(key, Arc::new(replay));
+                self.recorded.notify_waiters();
             } else {
-                self.dry_runs.roles.invalidate(&key);
+                self.roles.invalidate(&key);
             }
             return Ok(response);
         }
@@ -177,8 +175,7 @@ impl Gateway {
         mut replay: Replay,
     ) -> Option<Response<Body>> {
         let role_name = binding["roleRef"]["name"].as_str()?;
-        let role =
-            self.dry_runs.wait_for(&(call.identity.clone(), request.namespace.clone(), role_name.to_owned())).await?;
+        let role = self.wait_for(&(call.identity.clone(), request.namespace.clone(), role_name.to_owned())).await?;
         // 201 only: the server skips its escalation check for some updates.
         let holds_rules = self.replay(call, &role).await?.0 == StatusCode::CREATED;
         if !holds_rules || name.is_empty() || self.may_escalate(call, &request.namespace, role_name).await? {
@@ -186,8 +183,8 @@ impl Gateway {
         }
         // On an existing binding the stand-in gives a false 422, which Flux can answer by deleting it.
         let existing = format!("{}/{}", request.kind.path(&request.namespace), escape(name));
-        if self.upstream.open(Some(&call.identity), Lane::Call, &existing, JSON).await.err()?.code
-            != StatusCode::NOT_FOUND
+        if self.courier.upstream.open(Some(&call.identity), Lane::Call, &existing, JSON).await.err()?.refusal()?
+            != Refusal::NotFound
         {
             return None;
         }
@@ -229,9 +226,13 @@ impl Gateway {
         let mut request =
             own_request(replay.method.clone(), &replay.target, JSON, full_body(replay.body.clone())).ok()?;
         request.headers_mut().insert(header::CONTENT_TYPE, replay.content_type.clone());
-        let response = self.upstream.send_as(&call.identity, Lane::Call, request).await.ok()?;
+        let response = self.courier.upstream.send_as(&call.identity, Lane::Call, request).await.ok()?;
         let code = response.status();
         let (headers, reply) = read_reply(response).await.ok()?;
         Some((code, headers, reply))
     }
+}
+
+fn parse_manifest(body: &[u8]) -> Option<Value> {
+    serde_json::from_slice(body).ok().or_else(|| serde_saphyr::from_slice(body).ok()).filter(Value::is_object)
 }

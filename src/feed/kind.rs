@@ -1,0 +1,54 @@
+//! What the proxy knows of a resource type.
+
+use serde_json::Value;
+
+use super::fields::{Field, built_in_fields};
+use crate::api::TypeKey;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResourceType {
+    pub key: TypeKey,
+    pub namespaced: bool,
+    pub watchable: bool,
+    /// Why this type can never have a feed. Its resource versions are then opaque too.
+    pub uncacheable: Option<&'static str>,
+    /// Stored in an etcd of its own, so its revisions say nothing about those of RBAC.
+    pub own_revisions: bool,
+
+    pub(super) list_kind: String,
+    /// `{"kind":…,"apiVersion":…,`, which starts a built-in object in a watch and is absent from it in a list.
+    pub(super) json_prefix: String,
+    pub(super) fields: Vec<Field>,
+    /// The UID and generation of its CRD.
+    pub(super) definition: Option<(String, i64)>,
+}
+
+impl ResourceType {
+    pub fn built_in(key: TypeKey, kind: &str, namespaced: bool) -> Self {
+        Self {
+            namespaced,
+            watchable: true,
+            uncacheable: None,
+            own_revisions: false,
+            list_kind: format!("{kind}List"),
+            json_prefix: type_prefix(kind, &key.api_version()),
+            fields: built_in_fields(&key),
+            definition: None,
+            key,
+        }
+    }
+
+    /// Events that expire together go in one transaction, so their deletions have one revision.
+    pub(super) fn deletions_share_revisions(&self) -> bool {
+        !self.has_bookmarks()
+    }
+
+    /// The server keeps no watch cache for Events, and so sends no bookmarks for them.
+    pub(super) fn has_bookmarks(&self) -> bool {
+        !self.key.is("", "events") && !self.key.is("events.k8s.io", "events")
+    }
+}
+
+pub(super) fn type_prefix(kind: &str, api_version: &str) -> String {
+    format!("{{\"kind\":{},\"apiVersion\":{},", Value::from(kind), Value::from(api_version))
+}

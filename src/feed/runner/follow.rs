@@ -1,0 +1,134 @@
+//! One upstream watch of a feed, from its opening to its end.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::retries::Retries;
+use crate::{
+    api::Body,
+    feed::{
+        Feed,
+        event::Change,
+        wire::{self, Lines, TABLE, UpstreamEvent},
+    },
+    metrics::Raised,
+    upstream::{JSON, SendError, UpstreamError, within},
+};
+
+/// The server sends a bookmark 2 s before a watch's end, so this one earns it in about a second.
+const SHORT_WATCH: Duration = Duration::from_secs(3);
+/// A watch that outlives its timeout by this much has stalled.
+const OVERDUE: Duration = Duration::from_secs(3);
+/// Events of one revision are sent together, so this much silence ends them.
+const BATCH_QUIET: Duration = Duration::from_millis(250);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Events that were missed during a failure may still be on their way.
+    Replaying,
+    Current,
+}
+
+pub(super) enum Ended {
+    OnTime,
+    /// A barrier wants a short watch in its place.
+    ForBookmark(Phase),
+    /// The cluster's revision went backwards.
+    Restored,
+}
+
+/// An RBAC feed's watches are brief, because the end of each shows that the stream has not stalled.
+fn length_of_watch(feed: &Feed, phase: Phase) -> Duration {
+    let is_rbac = feed.observer.is_some();
+    if feed.wants_bookmark() || (is_rbac && phase == Phase::Replaying) {
+        SHORT_WATCH
+    } else if is_rbac {
+        let bound = feed.context.config.load().authorization.staleness_bound;
+        Duration::from_secs((bound.as_secs() * 6 / 10).max(1))
+    } else {
+        Duration::from_secs(fastrand::u64(300..600))
+    }
+}
+
+async fn open(feed: &Feed, position: u64, length: Duration, as_table: bool) -> Result<Body, UpstreamError> {
+    let target = format!(
+        "{}?watch=true&allowWatchBookmarks=true&includeObject=Object&resourceVersion={position}&timeoutSeconds={}",
+        feed.kind.key.path(""),
+        length.as_secs(),
+    );
+    let opening = feed.context.upstream.open(None, feed.lane(), &target, if as_table { TABLE } else { JSON });
+    Ok(within(OPEN_TIMEOUT.min(length + OVERDUE), opening).await?.into_body())
+}
+
+pub(super) async fn watch(feed: &Feed, mut phase: Phase, retries: &mut Retries) -> Result<Ended, UpstreamError> {
+    let (length, position) = (length_of_watch(feed, phase), feed.stats().position);
+    let (as_table, opened) = (feed.presentation().columns.is_some(), Instant::now());
+    let mut body = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
+    let _counted = Raised::new(&feed.context.metrics.upstream_watches);
+    // RBAC is trusted again only once what it missed has arrived.
+    if feed.observer.is_none() || phase == Phase::Current {
+        feed.mark_up();
+    }
+
+    let mut bookmark_due = length == SHORT_WATCH;
+    let mut lines = Lines::default();
+    // The revision of the last event, while more with that revision may follow.
+    let mut expiring = None;
+    let mut last_heard = opened;
+    let mut overdue = std::pin::pin!(sleep_until(opened + length + OVERDUE));
+    loop {
+        if feed.was_restored() {
+            return Ok(Ended::Restored);
+        }
+        if !bookmark_due && feed.wants_bookmark() {
+            return Ok(Ended::ForBookmark(phase));
+        }
+        let frame = tokio::select! {
+            biased;
+            () = feed.nudge.notified() => continue,
+            frame = body.frame() => frame,
+            () = sleep(BATCH_QUIET), if expiring.is_some() => {
+                feed.advance(expiring.take().unwrap_or_default());
+                continue;
+            }
+            () = &mut overdue => {
+                feed.mark_down_since(last_heard);
+                return Err(UpstreamError::unavailable("the API server's watch has stalled"));
+            }
+        };
+        last_heard = Instant::now();
+        // What ends a watch that worked is a new failure, not one more of the last.
+        if retries.is_being_refused() && opened.elapsed() > Duration::from_secs(1) {
+            *retries = Retries::new();
+        }
+        let Some(frame) = frame.transpose().map_err(SendError::unanswered)? else { break };
+        lines.push(frame.data_ref().map_or(&[], |data| data))?;
+        while let Some(line) = lines.pop() {
+            match wire::parse_event(&feed.kind, as_table, &line)? {
+                UpstreamEvent::Change(_, object) if object.revision <= position => {}
+                UpstreamEvent::Change(change, object) => {
+                    let may_go_on = change == Change::Deleted && feed.kind.deletions_share_revisions();
+                    expiring = may_go_on.then_some(object.revision);
+                    feed.apply(change, object);
+                }
+                UpstreamEvent::Bookmark(revision) => {
+                    feed.advance(revision);
+                    feed.mark_up();
+                    (bookmark_due, phase, *retries) = (false, Phase::Current, Retries::new());
+                }
+            }
+        }
+        // Lets watchers drain their queues during a burst.
+        tokio::task::yield_now().await;
+    }
+    if opened.elapsed() + Duration::from_millis(500) < length || lines.is_in_mid_line() {
+        return Err(UpstreamError::unavailable("the API server ended the watch early"));
+    }
+    feed.mark_complete(Instant::now().min(opened + length));
+    feed.mark_up();
+    *retries = Retries::new();
+    Ok(Ended::OnTime)
+}

@@ -1,0 +1,135 @@
+//! The task that keeps one feed current: list, watch, and recover.
+
+mod follow;
+mod load;
+mod retries;
+
+use std::sync::Arc;
+
+use self::{
+    follow::{Ended, Phase},
+    retries::Retries,
+};
+use super::{Feed, LookupError, NoFeed, catalog};
+use crate::upstream::{Refusal, UpstreamError};
+
+enum State {
+    /// The first list, at a revision that the feed should reach back to. If that fails, any will do.
+    Starting {
+        origin: u64,
+    },
+    /// Replacing the objects with the current ones.
+    Listing(Retries),
+    /// Following events from the feed's position.
+    Watching(Phase, Retries),
+    /// Seeing whether the type and the cluster are still the same, before the watch goes on.
+    Verifying(Retries),
+    /// Pausing after a failure.
+    Failed {
+        error: UpstreamError,
+        must_list: bool,
+        retries: Retries,
+    },
+    Stopped(NoFeed),
+}
+
+enum Failure {
+    Retry(UpstreamError),
+    Stop(NoFeed),
+}
+
+impl From<UpstreamError> for Failure {
+    fn from(error: UpstreamError) -> Self {
+        Self::Retry(error)
+    }
+}
+
+pub(super) async fn run(feed: Arc<Feed>, origin: Option<u64>) {
+    let running = async {
+        let mut state = origin.map_or_else(|| State::Listing(Retries::new()), |origin| State::Starting { origin });
+        loop {
+            state = match state.advance(&feed).await {
+                State::Stopped(reason) => return feed.stop(reason),
+                next => next,
+            };
+        }
+    };
+    tokio::select! {
+        biased;
+        () = feed.until_stopped() => {}
+        () = running => {}
+    }
+}
+
+impl State {
+    async fn advance(self, feed: &Feed) -> Self {
+        match self {
+            Self::Starting { origin } => match list(feed, Some(origin)).await {
+                Ok(()) => Self::Watching(Phase::Current, Retries::new()),
+                Err(Failure::Retry(_)) => Self::Listing(Retries::new()),
+                Err(Failure::Stop(reason)) => Self::Stopped(reason),
+            },
+            Self::Listing(retries) => match list(feed, None).await {
+                Ok(()) => Self::Watching(Phase::Current, retries),
+                Err(failure) => Self::after(failure, true, retries),
+            },
+            Self::Watching(phase, mut retries) => match follow::watch(feed, phase, &mut retries).await {
+                Ok(Ended::OnTime) if feed.kind.definition.is_some() => Self::Verifying(retries),
+                Ok(Ended::OnTime) => Self::Watching(Phase::Current, retries),
+                Ok(Ended::ForBookmark(phase)) => Self::Watching(phase, retries),
+                Ok(Ended::Restored) => Self::Listing(retries),
+                Err(error) => Self::after(error.into(), false, retries),
+            },
+            Self::Verifying(retries) => match verify(feed).await {
+                Ok(()) if feed.was_restored() => Self::Listing(retries),
+                Ok(()) => Self::Watching(Phase::Replaying, retries),
+                Err(failure) => Self::after(failure, false, retries),
+            },
+            Self::Failed { error, must_list, mut retries } => match retries.pause(feed, &error).await {
+                Ok(()) if must_list => Self::Listing(retries),
+                Ok(()) => Self::Verifying(retries),
+                Err(reason) => Self::Stopped(reason),
+            },
+            stopped @ Self::Stopped(_) => stopped,
+        }
+    }
+
+    fn after(failure: Failure, was_listing: bool, retries: Retries) -> Self {
+        match failure {
+            Failure::Retry(error) => {
+                Self::Failed { must_list: was_listing || error.refusal() == Some(Refusal::Expired), error, retries }
+            }
+            Failure::Stop(reason) => Self::Stopped(reason),
+        }
+    }
+}
+
+async fn list(feed: &Feed, at: Option<u64>) -> Result<(), Failure> {
+    feed.mark_down(None);
+    verify_definition(feed).await?;
+    load::replace_objects(feed, at).await
+}
+
+async fn verify(feed: &Feed) -> Result<(), Failure> {
+    verify_definition(feed).await?;
+    match feed.probe().await {
+        Err(error) if !feed.was_restored() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// A changed CRD can change every object, column and selectable field, so it takes a new feed.
+async fn verify_definition(feed: &Feed) -> Result<(), Failure> {
+    let Feed { kind, context, .. } = feed;
+    if kind.definition.is_none() {
+        return Ok(());
+    }
+    match catalog::describe(&context.upstream, &kind.key).await {
+        Ok(current) if current == **kind => Ok(()),
+        Err(LookupError::Failed(status)) => Err(UpstreamError::unavailable(status.message).into()),
+        Ok(_) | Err(LookupError::NotServed) => {
+            context.descriptions.invalidate(&kind.key).await;
+            Err(Failure::Stop(NoFeed::Redefined))
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Sending one request to the API server as its caller, and streaming the answer back.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use http::{Request, Response, StatusCode};
+
+use super::{headers::remove_hop_by_hop, tunnel};
+use crate::{
+    access::Access,
+    api::{Body, RequestInfo, Status},
+    call::{Call, Holdings, Route, Why},
+    tenants::Usage,
+    upstream::{Lane, SendError, Upstream, UpstreamError},
+};
+
+#[derive(Clone)]
+pub(super) struct Courier {
+    pub upstream: Upstream,
+    pub access: Arc<Access>,
+}
+
+impl Courier {
+    pub async fn send(
+        &self,
+        call: &Call<'_>,
+        request: Request<Body>,
+        why: Why,
+        holdings: &mut Holdings,
+    ) -> Result<Response<Body>, Status> {
+        let (lane, usage) = match call.info {
+            _ if call.upgrade().is_some() => (Lane::Upgrade, Usage::Stream),
+            Some(info) if info.is_long_running() => (Lane::Stream, Usage::Stream),
+            Some(info) if info.is_collection_read() => (Lane::Call, Usage::List),
+            _ => (Lane::Call, Usage::Call),
+        };
+        holdings.slot = None;
+        holdings.slot = Some(call.tenant.open(usage)?);
+        holdings.route = Route::Forwarded(why);
+        if let Some(RequestInfo { attributes, .. }) = call.info.filter(|_| usage == Usage::Stream) {
+            let selectors = ["fieldSelector", "labelSelector"].into_iter().filter(|_| attributes.verb == "watch");
+            let selectors =
+                selectors.filter_map(|key| Some((key, call.query.get(key).filter(|it| !it.is_empty())?.to_owned())));
+            let lease =
+                self.access.lease_right(&call.identity, attributes.clone(), selectors.collect(), &holdings.control);
+            holdings.leases.push(lease);
+        }
+
+        // An upload to a workload can go on for long before any response.
+        let revoked = poll_fn(|context| {
+            holdings.control.register(context.waker());
+            call.info.filter(|_| holdings.control.is_stopped()).map_or(Poll::Pending, Poll::Ready)
+        });
+        let answer = tokio::select! {
+            biased;
+            answer = self.upstream.send_as(&call.identity, lane, request) => answer,
+            info = revoked => return Err(call.forbidden(&info.attributes, "the grant was withdrawn")),
+        };
+        let mut response = answer.map_err(|error| {
+            if matches!(error, SendError::Unanswered(_)) && !call.parts.method.is_safe() {
+                Status::outcome_unknown(format!("{error}; the request may have taken effect"))
+            } else {
+                UpstreamError::from(error).into()
+            }
+        })?;
+        self.check_not_about_proxy(call, &response)?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (client, server) = (call.client_upgrade()?, hyper::upgrade::on(&mut response));
+            holdings.tunnel = Some(tunnel::splice(client, server, call.peer.clone()));
+        } else {
+            remove_hop_by_hop(response.headers_mut());
+        }
+        *response.version_mut() = call.parts.version;
+        Ok(response)
+    }
+
+    /// Clients give up on a 401 or 403, so one that concerns the proxy's own account becomes a 503.
+    fn check_not_about_proxy(&self, call: &Call<'_>, response: &Response<Body>) -> Result<(), Status> {
+        // The server adds this header once it has accepted the proxy's credential and its impersonation.
+        let accepted = response.headers().contains_key("x-kubernetes-pf-flowschema-uid");
+        let from_workload = call.info.is_some_and(|info| info.attributes.reaches_workload());
+        match response.status() {
+            _ if accepted || from_workload => Ok(()),
+            StatusCode::UNAUTHORIZED => Err(UpstreamError::credential_refused().into()),
+            StatusCode::FORBIDDEN if self.access.is_holding() => Err(Status::unavailable("the API server is starting")),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Requests that the API server answers: plain calls, streams and tunnels, and two kinds whose answer may be mended.
+
+mod courier;
+mod dry_run;
+mod headers;
+mod self_review;
+mod tunnel;
+
+use std::sync::Arc;
+
+use http::Response;
+
+use self::{courier::Courier, dry_run::DryRuns, headers::upstream_request};
+use crate::{
+    access::Access,
+    api::{Body, Status},
+    call::{Call, Holdings, Why},
+    read::Reader,
+    upstream::Upstream,
+};
+
+pub struct Forwarder {
+    courier: Courier,
+    dry_runs: DryRuns,
+    reader: Reader,
+}
+
+impl Forwarder {
+    pub fn new(upstream: Upstream, access: Arc<Access>, reader: Reader) -> Self {
+        let courier = Courier { upstream, access };
+        Self { dry_runs: DryRuns::new(courier.clone()), courier, reader }
+    }
+
+    pub async fn forward(
+        &self,
+        call: &Call<'_>,
+        body: Body,
+        why: Why,
+        holdings: &mut Holdings,
+    ) -> Result<Response<Body>, Status> {
+        match call.info {
+            Some(info) if self_review::applies(call, info) => {
+                Box::pin(self_review::review(&self.courier, &self.reader, call, body, holdings)).await
+            }
+            Some(info) if dry_run::applies(call, info) => Box::pin(self.dry_runs.run(call, info, body, holdings)).await,
+            _ => self.courier.send(call, upstream_request(call, body)?, why, holdings).await,
+        }
+    }
+
+    pub fn forget_expired(&self) {
+        self.dry_runs.forget_expired();
+    }
+}

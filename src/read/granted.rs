@@ -1,0 +1,77 @@
+//! A read that is being answered, and the ways in which that can go wrong.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Response, StatusCode, header};
+
+use crate::{
+    access::{Access, Grant},
+    api::{Attributes, Body, Form, ReadOptions, Status, json_response},
+    call::{Call, Holdings, Route, Why},
+    feed::{DirectError, Feeds, Filter, Presentation, ResourceType},
+    upstream::UpstreamError,
+};
+
+pub(super) struct Read<'a> {
+    pub access: &'a Arc<Access>,
+    pub feeds: &'a Arc<Feeds>,
+    pub call: &'a Call<'a>,
+    pub request: &'a Attributes,
+    pub kind: Arc<ResourceType>,
+    pub options: &'a ReadOptions,
+    pub form: Form,
+    /// An error names what only the server can evaluate.
+    pub filter: Result<Filter, String>,
+    pub grant: Grant,
+}
+
+/// Why a plan did not lead to an answer.
+pub(super) enum Setback {
+    Forward(Why),
+    /// The scope changed while the answer was being read.
+    ScopeChanged,
+    /// The server refused a part of the scope: its RBAC and the proxy's are a moment apart.
+    Denied(Status),
+    /// The revision that was asked for does not exist yet.
+    FutureRevision(Status),
+    Failed(Status),
+}
+
+impl From<Status> for Setback {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl From<UpstreamError> for Setback {
+    fn from(error: UpstreamError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<DirectError> for Setback {
+    fn from(error: DirectError) -> Self {
+        match error {
+            DirectError::Denied(status) => Self::Denied(status),
+            DirectError::Failed(status) => Self::Failed(status),
+        }
+    }
+}
+
+impl Read<'_> {
+    /// The head of a successful answer.
+    pub fn response(&self, route: Route, presentation: &Presentation, holdings: &mut Holdings) -> Response<Body> {
+        (holdings.route, holdings.scope) = (route, Some(self.grant.scope.clone()));
+        let mut response = json_response(StatusCode::OK, Body::default());
+        let headers = response.headers_mut();
+        headers.insert("x-tenantmux-source", HeaderValue::from_static(route.as_str()));
+        if !self.grant.terms.exact {
+            // Not a Warning, which fails `kubectl --warnings-as-errors`.
+            headers.insert("x-tenantmux-scope", HeaderValue::from_static("merged"));
+        }
+        for warning in &presentation.warnings {
+            headers.append(header::WARNING, warning.clone());
+        }
+        response
+    }
+}

@@ -1,0 +1,122 @@
+//! Learning the facts that a plan asks for. All waiting that precedes a plan is here.
+
+use std::sync::Arc;
+
+use super::{
+    facts::{Fact, Facts, FeedState, Granted, Lookup, Permission, Standing},
+    request::Request,
+};
+use crate::{
+    access::{Access, Grant, Question},
+    api::{ListFreshness, WatchStart},
+    call::Call,
+    feed::{Feed, Feeds, ResourceType},
+    rbac::Share,
+};
+
+/// The facts so far, and the things behind them that it takes to carry out a plan.
+pub(super) struct Inquiry<'a> {
+    pub facts: Facts,
+    pub grant: Option<Grant>,
+    pub feed: Option<Arc<Feed>>,
+    access: &'a Arc<Access>,
+    feeds: &'a Feeds,
+    call: &'a Call<'a>,
+    request: &'a Request<'a>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(access: &'a Arc<Access>, feeds: &'a Feeds, call: &'a Call<'a>, request: &'a Request<'a>) -> Self {
+        let rbac_loaded = access.is_synced();
+        let rbac_allows = access.rbac_allows(&call.identity, request.attributes());
+        let facts = Facts { rbac_loaded, rbac_allows, ..Facts::default() };
+        Self { facts, grant: None, feed: None, access, feeds, call, request }
+    }
+
+    pub fn kind(&self) -> Option<Arc<ResourceType>> {
+        if let Some(Lookup::Found(kind)) = &self.facts.kind { Some(kind.clone()) } else { None }
+    }
+
+    pub fn share(&self) -> Option<&Share> {
+        if let Some(Permission::Granted(granted)) = &self.facts.permission { Some(&granted.share) } else { None }
+    }
+
+    pub async fn learn(&mut self, fact: Fact) {
+        match (fact, self.kind()) {
+            (Fact::Type, _) | (_, None) => self.facts.kind = Some(self.look_up().await),
+            (Fact::Permission, Some(kind)) => self.facts.permission = Some(self.decide(&kind).await),
+            (Fact::Feed, Some(kind)) => self.facts.feed = Some(self.start_feed(&kind).await),
+        }
+    }
+
+    fn question(&self, kind: Arc<ResourceType>) -> Question {
+        let (name, options) = (&self.request.attributes().name, self.request.options.as_ref().ok());
+        Question::new(self.call.identity.clone(), kind, name, options)
+    }
+
+    async fn look_up(&self) -> Lookup {
+        let key = &self.request.attributes().kind;
+        match self.call.tenant.on_proxys_account(self.feeds.describe(key)).await {
+            Ok(kind) => Lookup::Found(kind),
+            Err(error) => {
+                let assumed = Arc::new(ResourceType::built_in(key.clone(), "", true));
+                let question =
+                    Question::new(self.call.identity.clone(), assumed, &self.request.attributes().name, None);
+                Lookup::Failed {
+                    error,
+                    would_serve: self.request.is_cluster_wide() && self.access.would_serve(&question),
+                }
+            }
+        }
+    }
+
+    async fn decide(&mut self, kind: &Arc<ResourceType>) -> Permission {
+        let (Call { identity, tenant, .. }, attributes) = (self.call, self.request.attributes());
+        let decision = if self.request.is_cluster_wide() {
+            tenant
+                .on_proxys_account(self.access.decide_cluster_wide(self.question(kind.clone()), attributes.verb))
+                .await
+        } else {
+            self.access.decide_namespaced(identity, attributes).await
+        };
+        let grant = match decision {
+            Ok(Some(grant)) => grant,
+            Ok(None) => return Permission::Nothing,
+            Err(status) => return Permission::Refused(status),
+        };
+        let granted = Granted {
+            share: grant.scope.share(),
+            terms: grant.terms,
+            unwatchable: self.request.is_watch().then(|| grant.unwatchable()).flatten(),
+            cacheable: self.feeds.obstacle(kind).is_none(),
+            standing: self.standing(kind, &grant),
+        };
+        self.grant = Some(grant);
+        Permission::Granted(granted)
+    }
+
+    fn standing(&self, kind: &ResourceType, grant: &Grant) -> Standing {
+        let freshness = self.request.options.as_ref().map(|options| &options.freshness);
+        let Ok(&ListFreshness::Exactly { revision, .. }) = freshness else { return Standing::Resumable };
+        if grant.resumable_from(revision) > revision {
+            Standing::OtherView
+        } else if self.feeds.existing(kind).is_some_and(|feed| feed.has_expired(revision, &grant.scope)) {
+            Standing::Expired
+        } else {
+            Standing::Resumable
+        }
+    }
+
+    async fn start_feed(&mut self, kind: &Arc<ResourceType>) -> FeedState {
+        let start = self.request.options.as_ref().map(|options| options.start);
+        let from = if let Ok(WatchStart::After(revision)) = start { Some(revision) } else { None };
+        let feed = match self.feeds.feed(kind, from).await {
+            Ok(feed) => self.feed.insert(feed),
+            Err(obstacle) => return FeedState::Missing(obstacle),
+        };
+        match self.access.check_fresh().and_then(|()| feed.check_fresh()) {
+            Ok(()) => FeedState::Running { has_tables: feed.presentation().columns.is_some() },
+            Err(status) => FeedState::Stale(status),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Lists and watches: learn the facts, make a plan, carry it out.
+
+mod explain;
+mod facts;
+mod granted;
+mod inquiry;
+mod list;
+mod plan;
+mod reader;
+mod request;
+mod source;
+mod watch;
+mod websocket;
+
+pub use explain::{PATH as EXPLAIN_PATH, Prospect};
+pub use reader::{Outcome, Reader};

@@ -1,0 +1,257 @@
+//! The one place that decides how a list or a watch is answered. It has no I/O, no lock and no clock.
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use super::{
+    facts::{Fact, Facts, FeedState, Granted, Lookup, Permission, Standing},
+    request::Request,
+};
+use crate::{
+    api::{Form, ListFreshness, ReadOptions, RequestInfo, Status, WatchStart},
+    call::Why,
+    feed::{Filter, LookupError, Page, ResourceType},
+};
+
+pub(super) enum Plan<'a> {
+    /// Plan again once this is known.
+    Learn(Fact),
+    Forward(Why),
+    Refuse(Status),
+    /// Refuse its options, in the server's words if it has any.
+    RefuseOptions(Status),
+    List {
+        page: Page<'a>,
+        sources: &'static [Source],
+    },
+    Watch {
+        start: Start,
+        events: Events,
+    },
+}
+
+/// A way to get a caller's objects. They are tried in order, since a feed or a proof can fail after planning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    /// No objects, at a recent revision.
+    Empty,
+    /// The feed, if it has reached the revision that is asked for.
+    Memory,
+    /// The feed, if its history still reaches back to the page's revision.
+    History,
+    /// Lists of the scope's parts, if they are few and small.
+    CheapUpstream,
+    /// The feed, once it has proven that it is current.
+    Barrier,
+    /// Lists of the scope's parts.
+    Upstream,
+    /// The request itself is forwarded after all.
+    Server,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    After(u64),
+    /// Changes only, from a current revision.
+    Now,
+    /// The objects first, as ADDED events.
+    State(&'static [Source]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Events {
+    Feed,
+    /// The scope is empty.
+    None,
+}
+
+pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
+    let (info, watch) = (request.info, request.is_watch());
+    if !request.is_get || !info.plain_path || info.attributes.name.len() > RequestInfo::MAX_NAME_BYTES {
+        return Plan::Forward(Why::OddRequest);
+    }
+    // Before RBAC has loaded, forwarding a watch would give it an upstream watch of its own for good.
+    if !request.is_cluster_wide() && !facts.rbac_allows && (facts.rbac_loaded || !watch) {
+        return Plan::Forward(Why::NotAllowed);
+    }
+    if !facts.rbac_loaded {
+        return Plan::Refuse(Status::unavailable("the proxy has not loaded the cluster's RBAC yet"));
+    }
+    let kind = match &facts.kind {
+        None => return Plan::Learn(Fact::Type),
+        Some(Lookup::Found(kind)) => kind,
+        Some(Lookup::Failed { error, would_serve }) => return without_type(request, facts, error, *would_serve),
+    };
+    if !has_route(request, kind) {
+        return Plan::Forward(Why::NoRoute);
+    }
+    let granted = match &facts.permission {
+        None => return Plan::Learn(Fact::Permission),
+        Some(Permission::Granted(granted)) => granted,
+        Some(Permission::Nothing) => return Plan::Forward(Why::NotAllowed),
+        Some(Permission::Refused(status)) => return Plan::Refuse(status.clone()),
+    };
+    let (options, form) = match (&request.options, request.form) {
+        (Ok(options), Some(form)) => (options, form),
+        (_, None) if granted.terms.narrowed => {
+            return Plan::Refuse(Status::not_acceptable("a narrowed view is served as JSON only"));
+        }
+        (_, None) => return Plan::Forward(Why::Encoding),
+        (Err(_), _) if granted.terms.exact => return Plan::Forward(Why::InvalidOptions),
+        (Err(status), _) => return Plan::RefuseOptions(status.clone()),
+    };
+    let allowed = Allowed { kind, granted, options, form, unevaluable: Filter::new(kind, options).err() };
+    if watch { allowed.watch(request, facts.feed.as_ref()) } else { allowed.list() }
+}
+
+fn without_type(request: &Request<'_>, facts: &Facts, error: &LookupError, would_serve: bool) -> Plan<'static> {
+    let missing = matches!(error, LookupError::NotServed);
+    let own_answer = if request.is_cluster_wide() {
+        // The server authorizes first, so it would tell a tenant that a missing type is forbidden.
+        would_serve && !(missing && facts.rbac_allows)
+    } else {
+        !missing && request.is_watch()
+    };
+    if own_answer { Plan::Refuse(error.clone().into()) } else { Plan::Forward(Why::UnknownType) }
+}
+
+/// The server has no route for a namespace of a cluster-scoped type, or for a namespaced object without one.
+fn has_route(request: &Request<'_>, kind: &ResourceType) -> bool {
+    let names_an_object = request.info.legacy_watch && !request.attributes().name.is_empty();
+    let fits_scope = if request.is_cluster_wide() { !(kind.namespaced && names_an_object) } else { kind.namespaced };
+    fits_scope && (kind.watchable || !request.is_watch())
+}
+
+/// A well-formed read that the proxy may answer.
+struct Allowed<'a, 'f> {
+    kind: &'f ResourceType,
+    granted: &'f Granted,
+    options: &'a ReadOptions,
+    form: Form,
+    /// The selector or parameter that only the server can evaluate.
+    unevaluable: Option<String>,
+}
+
+impl<'a> Allowed<'a, '_> {
+    fn list(&self) -> Plan<'a> {
+        let Granted { share, terms, standing, .. } = self.granted;
+        let expired = |why| Plan::Refuse(Status::expired(why));
+        let page = |revision, after| Page { revision, after, limit: self.options.limit };
+        match &self.options.freshness {
+            ListFreshness::ServersNextPage if terms.exact => Plan::Forward(Why::ServersToken),
+            ListFreshness::NextPage(token)
+                if token.scope_digest == share.digest() && self.kind.uncacheable.is_none() && !share.is_empty() =>
+            {
+                let sources = self.with_feed(&[Source::History, Source::Upstream]);
+                Plan::List { page: page(Some(token.revision), Some(&token.after)), sources }
+            }
+            ListFreshness::ServersNextPage | ListFreshness::NextPage(_) => {
+                expired("the continue token is from another view of this resource; list again")
+            }
+            _ if share.is_empty() => match &self.unevaluable {
+                Some(part) => Plan::Refuse(Status::bad_request(part)),
+                None => Plan::List { page: page(None, None), sources: &[Source::Empty] },
+            },
+            _ if terms.exact
+                && let Some(why) = self.why_server_lists() =>
+            {
+                Plan::Forward(why)
+            }
+            // A paging informer would list this revision and be refused its watch, for ever.
+            ListFreshness::Exactly { implied: true, .. } if *standing == Standing::OtherView => {
+                expired("the resource version is from another view of this resource; list again")
+            }
+            ListFreshness::Exactly { implied: true, .. } if *standing == Standing::Expired => {
+                expired("too old resource version; list again without one")
+            }
+            ListFreshness::Exactly { revision, .. } => {
+                let sources: &[_] =
+                    if terms.exact { &[Source::History, Source::Server] } else { &[Source::History, Source::Upstream] };
+                Plan::List { page: page(Some(*revision), None), sources: self.with_feed(sources) }
+            }
+            ListFreshness::Consistent | ListFreshness::AtLeast(_) => {
+                Plan::List { page: page(None, None), sources: self.latest_state() }
+            }
+        }
+    }
+
+    fn why_server_lists(&self) -> Option<Why> {
+        let reasons = [
+            (self.form.is_table(), Why::Table),
+            (self.unevaluable.is_some(), Why::Selector),
+            (!self.granted.cacheable, Why::Uncached),
+            (self.options.freshness == ListFreshness::Consistent, Why::Consistent),
+        ];
+        reasons.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why)
+    }
+
+    fn latest_state(&self) -> &'static [Source] {
+        const SOURCES: &[Source] = &[Source::Memory, Source::CheapUpstream, Source::Barrier, Source::Upstream];
+        self.with_feed(if self.options.freshness == ListFreshness::Consistent { &SOURCES[1..] } else { SOURCES })
+    }
+
+    /// Only upstream is left where a feed cannot give the objects. A Table's cells age, so it never comes from one.
+    fn with_feed(&self, sources: &'static [Source]) -> &'static [Source] {
+        if self.form.is_table() || self.unevaluable.is_some() { &[Source::Upstream] } else { sources }
+    }
+
+    fn watch(&self, request: &Request<'_>, feed: Option<&FeedState>) -> Plan<'a> {
+        let Granted { share, terms, unwatchable, .. } = self.granted;
+        match &self.unevaluable {
+            Some(_) if terms.exact => return Plan::Forward(Why::Selector),
+            Some(part) => return Plan::RefuseOptions(Status::bad_request(part)),
+            None => {}
+        }
+        if let Some(gap) = unwatchable.as_ref().filter(|_| self.options.start != WatchStart::WithState && !terms.exact)
+        {
+            let why =
+                format!("you may list but not watch {}, so this watch would miss changes to your list", gap.to_json());
+            return Plan::Refuse(request.forbidden(&why));
+        }
+        let start = match self.options.start {
+            WatchStart::After(revision) => Start::After(revision),
+            WatchStart::FromNow => Start::Now,
+            WatchStart::WithState if share.is_empty() => Start::State(&[Source::Empty]),
+            WatchStart::WithState => Start::State(self.latest_state()),
+        };
+        if share.is_empty() {
+            return Plan::Watch { start, events: Events::None };
+        }
+        // An outage is no reason to forward: each tenant would keep an upstream watch of its own.
+        let (why, reason) = match feed {
+            None => return Plan::Learn(Fact::Feed),
+            Some(FeedState::Running { has_tables: false }) if self.form.is_table() => {
+                (Why::Table, "the server has no Table for it")
+            }
+            Some(FeedState::Running { .. }) => return Plan::Watch { start, events: Events::Feed },
+            Some(FeedState::Stale(status)) => return Plan::Refuse(status.clone()),
+            Some(FeedState::Missing(obstacle)) => match obstacle.lasting() {
+                Ok(reason) => (Why::Uncached, reason),
+                Err(status) => return Plan::Refuse(status),
+            },
+        };
+        if terms.exact {
+            return Plan::Forward(why);
+        }
+        let key = &self.kind.key;
+        Plan::Refuse(
+            request
+                .forbidden(&format!("the proxy cannot merge a watch of {key}, because {reason}; watch each namespace")),
+        )
+    }
+}
+
+impl fmt::Display for Plan<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Learn(fact) => write!(formatter, "learn: {fact:?}"),
+            Self::Forward(why) => write!(formatter, "forward: {}", why.as_str()),
+            Self::Refuse(status) => write!(formatter, "refuse: {}", status.code.as_u16()),
+            Self::RefuseOptions(status) => write!(formatter, "refuse options: {}", status.code.as_u16()),
+            Self::List { sources, .. } => write!(formatter, "list: {sources:?}"),
+            Self::Watch { start, events } => write!(formatter, "watch: {start:?}, then {events:?}"),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Carrying out plans, and planning again when rights change on the way.
+
+use std::{sync::Arc, time::Duration};
+
+use http::Response;
+
+use super::{
+    granted::{Read, Setback},
+    inquiry::Inquiry,
+    list,
+    plan::{Plan, plan},
+    request::Request,
+    watch,
+};
+use crate::{
+    access::Access,
+    api::{Body, RequestInfo, Status},
+    call::{Call, Holdings, Why},
+    feed::{Feeds, Filter},
+    tenants::Usage,
+    upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, within},
+};
+
+/// Long enough for the server's RBAC to catch up with the proxy's, or the other way round.
+const RBAC_LAG: Duration = Duration::from_millis(100);
+const ATTEMPTS: usize = 3;
+
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) access: Arc<Access>,
+    pub(super) feeds: Arc<Feeds>,
+    upstream: Upstream,
+}
+
+pub enum Outcome {
+    Answer(Response<Body>),
+    Forward(Why),
+}
+
+impl Reader {
+    pub fn new(access: Arc<Access>, feeds: Arc<Feeds>, upstream: Upstream) -> Self {
+        Self { access, feeds, upstream }
+    }
+
+    pub async fn read(&self, call: &Call<'_>, info: &RequestInfo, holdings: &mut Holdings) -> Result<Outcome, Status> {
+        let request = Request::new(call.identity.user(), &call.parts.method, info, call.query, &call.parts.headers);
+        for attempt in 1..=ATTEMPTS {
+            match self.attempt(call, &request, holdings).await {
+                Ok(response) => return Ok(Outcome::Answer(response)),
+                Err(Setback::Forward(why)) => return Ok(Outcome::Forward(why)),
+                Err(Setback::ScopeChanged) => {}
+                Err(Setback::Denied(_)) if attempt < ATTEMPTS => tokio::time::sleep(RBAC_LAG).await,
+                Err(Setback::Denied(status) | Setback::FutureRevision(status) | Setback::Failed(status)) => {
+                    return Err(status);
+                }
+            }
+        }
+        Err(Status::unavailable("your permissions keep changing"))
+    }
+
+    async fn attempt(
+        &self,
+        call: &Call<'_>,
+        request: &Request<'_>,
+        holdings: &mut Holdings,
+    ) -> Result<Response<Body>, Setback> {
+        let mut inquiry = Inquiry::new(&self.access, &self.feeds, call, request);
+        let plan = loop {
+            match plan(request, &inquiry.facts) {
+                Plan::Learn(fact) => {
+                    // From its first wait on, a read counts against its tenant.
+                    if holdings.slot.is_none() {
+                        holdings.slot =
+                            Some(call.tenant.open(if request.is_watch() { Usage::Stream } else { Usage::List })?);
+                    }
+                    inquiry.learn(fact).await;
+                }
+                plan => break plan,
+            }
+        };
+        tracing::Span::current().record("plan", tracing::field::display(&plan));
+
+        match (plan, self.granted_read(call, request, &mut inquiry)) {
+            (Plan::List { page, sources }, Some(read)) => list::answer(read, page, sources, holdings).await,
+            (Plan::Watch { start, events }, Some(read)) => {
+                watch::answer(read, start, events, inquiry.feed, holdings).await
+            }
+            (Plan::Forward(why @ (Why::Consistent | Why::Table | Why::Selector)), Some(read))
+                if !request.is_watch() =>
+            {
+                list::prepare_for_watch(&read).await;
+                Err(Setback::Forward(why))
+            }
+            (Plan::Forward(why), _) => Err(Setback::Forward(why)),
+            (Plan::Refuse(status), _) => Err(status.into()),
+            (Plan::RefuseOptions(own), _) => {
+                Err(self.servers_objection(call, request, &inquiry).await.unwrap_or(own).into())
+            }
+            (Plan::Learn(_), _) | (Plan::List { .. } | Plan::Watch { .. }, None) => {
+                unreachable!("a read is served only once its type, options and grant are known")
+            }
+        }
+    }
+
+    fn granted_read<'a>(
+        &'a self,
+        call: &'a Call<'a>,
+        request: &'a Request<'a>,
+        inquiry: &mut Inquiry<'_>,
+    ) -> Option<Read<'a>> {
+        let (kind, options, form) = (inquiry.kind()?, request.options.as_ref().ok()?, request.form?);
+        let (access, feeds, grant, filter) =
+            (&self.access, &self.feeds, inquiry.grant.take()?, Filter::new(&kind, options));
+        Some(Read { access, feeds, call, request: request.attributes(), kind, options, form, filter, grant })
+    }
+
+    /// The server's error for a merged request's options, which it gives only where the caller may read.
+    async fn servers_objection(&self, call: &Call<'_>, request: &Request<'_>, inquiry: &Inquiry<'_>) -> Option<Status> {
+        let (namespace, _) = inquiry.share()?.namespaces().first()?;
+        let query = call.target.split_once('?').map_or("", |(_, query)| query);
+        let watch = if request.info.legacy_watch { "watch=true&" } else { "" };
+        let target = format!("{}?{watch}{query}&limit=1", request.attributes().kind.path(namespace));
+        let asking = self.upstream.open(Some(&call.identity), Lane::Call, &target, JSON);
+        match within(Duration::from_secs(10), asking).await {
+            Err(UpstreamError::Refused(Refusal::BadRequest | Refusal::Invalid | Refusal::Internal, status)) => {
+                Some(status)
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Objects from a feed. `None` leaves the read to the next source.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{ListFreshness, Status},
+    feed::{Feed, Listing, Page},
+    read::granted::{Read, Setback},
+};
+
+pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Status> {
+    let ListFreshness::AtLeast(wanted) = read.options.freshness else { return Ok(None) };
+    let has_reached = |feed: &Arc<Feed>| usable_position(read, feed).is_some_and(|position| position >= wanted);
+    Ok(fresh_feed(read).await?.filter(has_reached).and_then(|feed| list(read, &feed, page)))
+}
+
+pub(super) fn from_history(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
+    read.access.check_fresh().ok()?;
+    list(read, &*read.feeds.existing(&read.kind)?, page)
+}
+
+pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
+    let Some(feed) = fresh_feed(read).await? else { return Ok(None) };
+    Ok(if feed.catch_up().await? { list(read, &feed, page) } else { None })
+}
+
+/// The feed's position, if the caller's watch could resume from it.
+pub(in crate::read) fn usable_position(read: &Read<'_>, feed: &Feed) -> Option<u64> {
+    feed.position().filter(|position| read.grant.resumable_from(*position) == *position)
+}
+
+fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option<Listing> {
+    feed.list(&read.grant.scope, read.filter.as_ref().ok()?, page)
+}
+
+async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Status> {
+    read.access.check_fresh()?;
+    Ok(read.feeds.feed(&read.kind, None).await.ok().filter(|feed| feed.check_fresh().is_ok()))
+}

@@ -1,0 +1,36 @@
+//! Objects from lists that the proxy makes for one reader.
+
+use crate::{
+    api::Status,
+    feed::{DirectRead, Listing, Page},
+    read::granted::{Read, Setback},
+};
+
+/// Above this, the barrier's second is cheaper than having the server encode the objects again.
+const MAX_CHEAP_BYTES: usize = 2 << 20;
+
+pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Listing, Setback> {
+    let Read { feeds, call, kind, options, grant, .. } = read;
+    if page.revision.is_none() {
+        feeds.expect_watch(kind).await;
+    }
+    // The server does not list Namespaces for those who may only get them.
+    let identity = (grant.terms.listable && !kind.key.is_namespaces()).then_some(&*call.identity);
+    if let (None, Err(unknown)) = (identity, &read.filter) {
+        // Nothing that the proxy does not understand is sent with its own rights.
+        return Err(Status::bad_request(unknown).into());
+    }
+    let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
+    let reading = Box::pin(feeds.read_directly(DirectRead { kind, scope, identity, options, page, as_table, budget }));
+    Ok(if identity.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?)
+}
+
+/// Spends a part of the type's rate of such lists if it returns true.
+pub(super) fn is_cheap(read: &Read<'_>, page: Page<'_>) -> bool {
+    let Read { feeds, kind, grant, filter, .. } = read;
+    let cached = || feeds.existing(kind)?.list(&grant.scope, filter.as_ref().ok()?, page);
+    let is_small =
+        |listing: Listing| listing.objects.iter().map(|it| it.json().len()).sum::<usize>() <= MAX_CHEAP_BYTES;
+    let lists = if kind.key.is_namespaces() { 1 } else { grant.scope.parts().len() };
+    (grant.terms.listable || kind.key.is_namespaces()) && cached().is_none_or(is_small) && feeds.can_afford(kind, lists)
+}

@@ -1,0 +1,115 @@
+//! The ways in which a request to the API server fails.
+
+use std::fmt::Display;
+
+use http::StatusCode;
+
+use crate::api::Status;
+
+/// A request that got no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("cannot reach the API server: {0}")]
+    Unsent(String),
+    /// The kubeconfig's CA or server name rules out the server's certificate.
+    #[error("cannot reach the API server: {0}")]
+    Untrusted(String),
+    /// The server may have received it.
+    #[error("the API server did not answer: {0}")]
+    Unanswered(String),
+}
+
+impl SendError {
+    pub fn unsent(cause: impl Display) -> Self {
+        Self::Unsent(format!("{cause:#}"))
+    }
+
+    pub fn unanswered(cause: impl Display) -> Self {
+        Self::Unanswered(format!("{cause:#}"))
+    }
+
+    pub(super) fn of_dialling(error: &anyhow::Error) -> Self {
+        let tls = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
+        match tls {
+            Some(rustls::Error::InvalidCertificate(_)) => Self::Untrusted(format!("{error:#}")),
+            _ => Self::unsent(error),
+        }
+    }
+}
+
+/// Why a request that the proxy wrote did not succeed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum UpstreamError {
+    /// The server's answer, in its own words.
+    #[error("{1}")]
+    Refused(Refusal, Status),
+    /// The proxy's own kubeconfig is at fault, so waiting will not help.
+    #[error("{0}")]
+    Misconfigured(String),
+    /// No answer, or none that can be used.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    BadRequest,
+    Invalid,
+    Forbidden,
+    NotFound,
+    Expired,
+    Throttled,
+    Internal,
+    /// Mostly a revision that lies in the future.
+    Timeout,
+    Other,
+}
+
+impl UpstreamError {
+    pub fn refused(code: StatusCode, body: &[u8]) -> Self {
+        let status = Status::from_upstream(code, body);
+        let refusal = match status.code {
+            StatusCode::BAD_REQUEST => Refusal::BadRequest,
+            StatusCode::UNPROCESSABLE_ENTITY => Refusal::Invalid,
+            StatusCode::FORBIDDEN => Refusal::Forbidden,
+            StatusCode::NOT_FOUND => Refusal::NotFound,
+            StatusCode::GONE => Refusal::Expired,
+            StatusCode::TOO_MANY_REQUESTS => Refusal::Throttled,
+            StatusCode::INTERNAL_SERVER_ERROR => Refusal::Internal,
+            StatusCode::GATEWAY_TIMEOUT => Refusal::Timeout,
+            _ => Refusal::Other,
+        };
+        Self::Refused(refusal, status)
+    }
+
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::Unavailable(message.to_string())
+    }
+
+    pub fn credential_refused() -> Self {
+        Self::Misconfigured("the API server does not accept the proxy's own credential".to_owned())
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        if let Self::Refused(refusal, _) = self { Some(*refusal) } else { None }
+    }
+}
+
+impl From<SendError> for UpstreamError {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Untrusted(_) => Self::Misconfigured(error.to_string()),
+            SendError::Unsent(_) | SendError::Unanswered(_) => Self::unavailable(error),
+        }
+    }
+}
+
+impl From<UpstreamError> for Status {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Refused(_, status) => status,
+            UpstreamError::Misconfigured(message) => Self::unavailable(message).because("proxy_credential"),
+            UpstreamError::Unavailable(message) => Self::unavailable(message),
+        }
+    }
+}
