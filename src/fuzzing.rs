@@ -6,7 +6,7 @@ use crate::api::{
     ContinueToken, FieldSelector, Form, IncludeObject, LabelSelector, Query, ReadOptions, RequestInfo, escape,
     impersonation, negotiate, strip_tenant_prefix,
 };
-pub use crate::feed::checks::{cached_object, watch_stream};
+pub use crate::feed::checks::{cached_object, list_body, watch_stream};
 
 /// A path and query.
 pub fn request_target(data: &[u8]) {

@@ -97,6 +97,7 @@ impl Tenant {
     }
 
     pub fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
+        self.budget.check()?;
         let limits = self.allowance.lock().limits;
         let (limit, cause, what) = match usage {
             Usage::Stream => (limits.watches, "watches", "watches and other streams (limits.watches)"),

@@ -14,6 +14,7 @@ pub(super) struct Report {
     version: &'static str,
     ready: bool,
     rbac: Rbac,
+    cache_bytes: usize,
     upstream_watches: i64,
     tenant_watches: i64,
     /// Watches on feeds, for each feed that has any.
@@ -37,6 +38,7 @@ struct FeedReport {
     state: &'static str,
     objects: usize,
     bytes: usize,
+    namespaces_left_out: usize,
     watchers: usize,
     lag_seconds: f64,
     resource_version: String,
@@ -66,6 +68,7 @@ impl FeedReport {
             },
             objects: stats.objects,
             bytes: stats.bytes,
+            namespaces_left_out: stats.namespaces_left_out,
             watchers: stats.watchers,
             lag_seconds: stats.down_for.unwrap_or_default().as_secs_f64(),
             resource_version: stats.position.to_string(),
@@ -93,6 +96,7 @@ impl Report {
                 healthy: !services.access.is_holding(),
                 staleness_seconds: services.access.staleness().as_secs_f64(),
             },
+            cache_bytes: services.feeds.cached_bytes(),
             upstream_watches: services.metrics.upstream_watches.get(),
             tenant_watches: services.metrics.watches.get(),
             fan_out,
@@ -110,9 +114,11 @@ impl Report {
     /// Sets the gauges afresh, so that the series of a feed or a tenant go when it does.
     pub fn export(&self, metrics: &Metrics) {
         let whole = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        metrics.cache_bytes.set(whole(self.cache_bytes));
         metrics.rbac_staleness.set(self.rbac.staleness_seconds);
         metrics.rbac_holding.set((!self.rbac.healthy).into());
-        let counts = [&metrics.feed_objects, &metrics.feed_bytes, &metrics.feed_watchers];
+        let counts =
+            [&metrics.feed_objects, &metrics.feed_bytes, &metrics.feed_namespaces_left_out, &metrics.feed_watchers];
         for family in counts {
             family.clear();
         }
@@ -120,7 +126,9 @@ impl Report {
         for feed in &self.feeds {
             let version = feed.api_version.rsplit('/').next().unwrap_or_default();
             let labels = [("resource", feed.resource.clone()), ("version", version.to_owned())];
-            for (family, count) in counts.iter().zip([feed.objects, feed.bytes, feed.watchers]) {
+            for (family, count) in
+                counts.iter().zip([feed.objects, feed.bytes, feed.namespaces_left_out, feed.watchers])
+            {
                 family.get_or_create(&labels).set(whole(count));
             }
             metrics.feed_lag.get_or_create(&labels).set(feed.lag_seconds);

@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, iter::Peekable, vec};
 
 use super::identity::is_dns_subdomain;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelSelector {
     requirements: Vec<(String, Test)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Test {
     Present,
     Absent,

@@ -34,6 +34,8 @@ pub struct ReadOptions {
     pub limit: Option<usize>,
     pub freshness: ListFreshness,
     pub start: WatchStart,
+    /// Whether `sendInitialEvents=true` asks for the objects, as an informer does in place of a list.
+    pub is_streaming_list: bool,
     pub bookmarks: bool,
     /// Whether a bookmark follows the initial events.
     pub closing_bookmark: bool,
@@ -98,6 +100,7 @@ impl ReadOptions {
             limit: integer(query, "limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0),
             freshness: ListFreshness::Consistent,
             start: WatchStart::WithState,
+            is_streaming_list: query.flag("sendInitialEvents") == Some(true),
             bookmarks,
             closing_bookmark: bookmarks && query.flag("watch") == Some(true),
             timeout: integer(query, "timeoutSeconds")?

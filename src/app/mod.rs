@@ -26,7 +26,7 @@ use crate::{
     admin::Admin,
     audit::AuditLog,
     config::ConfigFile,
-    feed::LookupError,
+    feed::{Demand, LookupError},
     gateway::Services,
     listener::{Listener, Tls, TlsFiles},
     metrics::Metrics,
@@ -168,7 +168,9 @@ async fn keep_warm(Services { feeds, config, .. }: Services, admin: Arc<Admin>) 
                 continue;
             }
             let lasting_problem = match feeds.resolve(&group, &resource).await {
-                Ok(kind) => feeds.feed(&kind, None).await.err().map(|obstacle| obstacle.lasting()),
+                Ok(kind) => {
+                    feeds.feed(&kind, Demand::Watch { from: None }).await.err().map(|obstacle| obstacle.lasting())
+                }
                 Err(LookupError::NotServed) => Some(Ok("the cluster does not serve it")),
                 Err(LookupError::Failed(status)) => Some(Err(status)),
             };

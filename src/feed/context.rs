@@ -10,12 +10,18 @@ pub(super) struct Context {
     pub config: SharedConfig,
     pub metrics: Arc<Metrics>,
     pub descriptions: moka::future::Cache<TypeKey, Arc<ResourceType>>,
-    /// The bytes that all feeds hold.
+    /// The objects, history and lists in progress of the RBAC feeds, and of all others.
+    pub rbac_memory: Arc<Budget>,
     pub memory: Arc<Budget>,
 }
 
 impl Context {
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.memory.used() + bytes <= self.config.load().cache.max_bytes
+    pub fn max_bytes(&self) -> usize {
+        self.config.load().cache.max_bytes
+    }
+
+    /// RBAC has to be held whole. It counts for at most half of the limit, so that Roles cannot push all else out.
+    pub fn cached_bytes(&self) -> usize {
+        self.memory.used() + self.rbac_memory.used().min(self.max_bytes() / 2)
     }
 }

@@ -4,13 +4,13 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 
 use super::{
     Feeds, Listing, Object, Page, ResourceType, Scope,
-    store::Objects,
-    wire::{self, PAGE_SIZE, TABLE_OR_JSON, UpstreamPage},
+    store::Shelf,
+    wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
     api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
-    stream::{Budget, Charge},
-    upstream::{JSON, Lane, Refusal, SendError, Upstream, UpstreamError, within},
+    stream::{Budget, Charge, Stint},
+    upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, within},
 };
 
 /// The server's own limit for a request.
@@ -54,21 +54,26 @@ impl Feeds {
     pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, DirectError> {
         let mut reader = Reader {
             upstream: &self.context.upstream,
-            cached: self.existing(read.kind).map(|feed| feed.objects()).unwrap_or_default(),
+            cached: self.existing(read.kind).map(|feed| feed.shelf()).unwrap_or_default(),
             charge: Charge::new(read.budget.clone()),
+            stint: Stint::new(read.budget),
+            own_revision: None,
             listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
             read,
         };
         within(READ_TIMEOUT, reader.read_all()).await?;
-        Ok(Listing { charge: Some(reader.charge), ..reader.listing })
+        let revision = reader.own_revision.unwrap_or(reader.listing.revision);
+        Ok(Listing { revision, charge: Some(reader.charge), ..reader.listing })
     }
 }
 
 struct Reader<'a> {
     upstream: &'a Upstream,
     read: DirectRead<'a>,
-    cached: Objects,
+    cached: Shelf,
     charge: Charge,
+    stint: Stint<'a>,
+    own_revision: Option<u64>,
     listing: Listing,
 }
 
@@ -122,71 +127,82 @@ impl Reader<'_> {
         let collection = self.collection(namespace, name);
         let mut found = 0;
         loop {
-            let mut fetched = self.fetch(&format!("{collection}{start}")).await?;
+            let end = self.read_page(&format!("{collection}{start}"), &mut found).await?;
             if kind.uncacheable.is_none() {
-                self.listing.revision = fetched.known_revision()?;
+                self.listing.revision = end.known_revision()?;
+            } else if scope.parts().len() == 1 {
+                // With one part, a watch can go on from whatever revision an aggregated API names.
+                self.own_revision = end.revision;
             }
-            for object in fetched.objects.drain(..) {
-                if object.key() > after && scope.contains(object.namespace(), object.name()) {
-                    self.keep(object)?;
-                    found += 1;
-                }
-            }
-            self.listing.presentation = Arc::new(fetched.presentation);
-            if fetched.next.is_empty() || found >= self.wanted() {
+            self.listing.presentation = Arc::new(end.presentation);
+            if end.next.is_empty() || found >= self.wanted() {
                 return Ok(found);
             }
-            start = format!("&continue={}", escape(&fetched.next));
+            start = format!("&continue={}", escape(&end.next));
         }
     }
 
-    async fn fetch(&self, target: &str) -> Result<UpstreamPage, DirectError> {
-        let DirectRead { kind, identity, as_table, budget, .. } = self.read;
-        let opened =
-            self.upstream.open(identity, Lane::Call, target, if as_table { TABLE_OR_JSON } else { JSON }).await;
-        let harmless = [Refusal::BadRequest, Refusal::Expired, Refusal::Throttled, Refusal::Timeout];
-        let (head, body) = opened
-            .map_err(|error| match error {
-                // Other errors of a read with the proxy's rights can name an object that is not the caller's.
-                UpstreamError::Refused(refusal, status) if identity.is_none() && !harmless.contains(&refusal) => {
-                    let (code, key) = (status.code.as_u16(), &kind.key);
-                    UpstreamError::unavailable(format!("the API server answered {code} to the proxy's list of {key}"))
-                }
-                other => other,
-            })?
-            .into_parts();
-        let mut charge = Charge::new(budget.clone());
-        let reply = charge.read(body, |error| UpstreamError::from(SendError::unanswered(error)).into()).await?;
-        Ok(wire::parse_page(kind, &head.headers, &reply)?)
+    async fn read_page(&mut self, target: &str, found: &mut usize) -> Result<PageEnd, DirectError> {
+        let DirectRead { kind, scope, identity, page, as_table, budget, .. } = self.read;
+        let opening = self.upstream.open(identity, Lane::Call, target, if as_table { TABLE_OR_JSON } else { JSON });
+        let response = opening.await.map_err(|error| fit_for_caller(error, identity, kind))?;
+        let (mut reader, mut buffer) = (PageReader::new(kind, response), Charge::new(budget.clone()));
+        while let Some(object) = reader.next().await?.transpose()? {
+            buffer.set(reader.held_bytes());
+            self.stint.spend(Stint::steps_to_scan(object.size())).await;
+            if object.key() > page.after.unwrap_or_default() && scope.contains(object.namespace(), object.name()) {
+                self.keep(object)?;
+                *found += 1;
+            }
+        }
+        Ok(reader.finish().await?)
     }
 
     fn collection(&self, namespace: &str, name: &str) -> String {
-        let DirectRead { kind, scope, options, .. } = self.read;
-        let mut fields = options.fields.clone();
-        if !name.is_empty() && fields.required("metadata.name") != Some(name) {
-            fields.require("metadata.name", name);
-        }
+        let DirectRead { kind, scope, options, as_table, .. } = self.read;
         // Where most objects are filtered out here, small pages would only multiply the requests.
         let is_filtered = namespace.is_empty() && !scope.is_everything();
         let limit = if is_filtered { PAGE_SIZE } else { self.wanted().min(PAGE_SIZE + 1) };
-        let mut target = format!("{}?limit={limit}", kind.key.path(namespace));
-        let fields = fields.to_string();
-        let include = if self.read.as_table && options.include_object == IncludeObject::Object { "Object" } else { "" };
-        let known = [("labelSelector", &*options.label_text), ("fieldSelector", &fields), ("includeObject", include)];
-        let known = known.into_iter().filter(|(_, value)| !value.is_empty());
-        for (key, value) in known.chain(options.unknown.iter().map(|(key, value)| (&**key, &**value))) {
-            let _ = write!(target, "&{}={}", escape(key), escape(value));
-        }
-        target
+        format!("{}?limit={limit}{}", kind.key.path(namespace), selection(options, name, as_table))
     }
 
     /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
     fn keep(&mut self, object: Object) -> Result<(), DirectError> {
-        let cached = self.cached.get(object.key()).filter(|cached| !self.read.as_table && ***cached == object);
+        let cached = self.cached.counterpart(&object).filter(|cached| !self.read.as_table && ***cached == object);
         if cached.is_none() {
             self.charge.try_add(object.size())?;
         }
         self.listing.objects.push(cached.cloned().unwrap_or_else(|| Arc::new(object)));
         Ok(())
+    }
+}
+
+/// The parameters that select a caller's objects, each after an `&`. The proxy spells them itself.
+pub(super) fn selection(options: &ReadOptions, name: &str, as_table: bool) -> String {
+    let mut fields = options.fields.clone();
+    if !name.is_empty() && fields.required("metadata.name") != Some(name) {
+        fields.require("metadata.name", name);
+    }
+    let fields = fields.to_string();
+    // Rows always come with metadata, to be filtered by.
+    let include = if as_table && options.include_object == IncludeObject::Object { "Object" } else { "" };
+    let known = [("labelSelector", &*options.label_text), ("fieldSelector", &fields), ("includeObject", include)];
+    let known = known.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut query = String::new();
+    for (key, value) in known.chain(options.unknown.iter().map(|(key, value)| (&**key, &**value))) {
+        let _ = write!(query, "&{}={}", escape(key), escape(value));
+    }
+    query
+}
+
+/// Most errors of a read with the proxy's rights can name an object that is not the caller's.
+pub(super) fn fit_for_caller(error: UpstreamError, identity: Option<&Identity>, kind: &ResourceType) -> UpstreamError {
+    let harmless = [Refusal::BadRequest, Refusal::Expired, Refusal::Throttled, Refusal::Timeout];
+    match error {
+        UpstreamError::Refused(refusal, status) if identity.is_none() && !harmless.contains(&refusal) => {
+            let (code, key) = (status.code.as_u16(), &kind.key);
+            UpstreamError::unavailable(format!("the API server answered {code} to the proxy's read of {key}"))
+        }
+        other => other,
     }
 }

@@ -1,23 +1,11 @@
 //! One change to one object.
 
-use std::sync::{Arc, OnceLock};
-
-use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use std::sync::Arc;
 
 use super::{filter::Filter, object::Object};
-use crate::api::Form;
-
-/// The wire forms of one event, each built once and shared by its recipients.
-#[derive(Default)]
-pub(super) struct Frames {
-    pub plain: OnceLock<Bytes>,
-    pub others: Mutex<Vec<(Form, Change, Bytes)>>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Change {
+pub enum Change {
     Added,
     Modified,
     Deleted,
@@ -26,20 +14,38 @@ pub(super) enum Change {
 pub(super) struct Event {
     pub change: Change,
     pub object: Arc<Object>,
-    pub previous: Option<Arc<Object>>,
-    pub frames: Frames,
-    pub received: Instant,
+    pub before: Before,
+}
+
+/// The object's state before an event.
+pub(super) enum Before {
+    Absent,
+    Was(Arc<Object>),
+    /// The proxy does not hold the objects of its namespace.
+    Unknown,
 }
 
 impl Event {
-    /// The object, its previous state and one wire form.
+    pub fn previous(&self) -> Option<&Arc<Object>> {
+        if let Before::Was(previous) = &self.before { Some(previous) } else { None }
+    }
+
+    /// The bytes that it keeps alive.
     pub fn weight(&self) -> usize {
-        2 * self.object.size() + self.previous.as_ref().map_or(0, |previous| previous.size())
+        size_of::<Self>() + self.object.size() + self.previous().map_or(0, |previous| previous.size())
+    }
+
+    pub fn can_be_judged_by(&self, filter: &Filter) -> bool {
+        !matches!(self.before, Before::Unknown) || filter.is_by_identity()
     }
 
     /// What a watcher sees of this event: entering its selectors is ADDED, and leaving them DELETED.
     pub fn seen_through(&self, filter: &Filter) -> Option<Change> {
-        let matched = self.previous.as_ref().is_some_and(|previous| filter.matches(previous));
+        let matched = match &self.before {
+            Before::Absent => false,
+            Before::Was(previous) => filter.matches(previous),
+            Before::Unknown => return filter.matches(&self.object).then_some(self.change),
+        };
         match (matched, self.change != Change::Deleted && filter.matches(&self.object)) {
             (false, false) => None,
             (false, true) => Some(Change::Added),

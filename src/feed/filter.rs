@@ -3,10 +3,10 @@
 use super::{kind::ResourceType, object::Object};
 use crate::api::{LabelSelector, ReadOptions};
 
-/// Each term is tested for each event and watcher while the feed is locked.
+/// Bounds what one test of one object costs.
 const MAX_TERMS: usize = 32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Source {
     Name,
     Namespace,
@@ -14,7 +14,7 @@ enum Source {
 }
 
 /// A request's selectors, ready to test objects of one type.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Filter {
     labels: LabelSelector,
     fields: Box<[(Source, Box<str>, bool)]>,
@@ -45,6 +45,16 @@ impl Filter {
 
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.fields.is_empty()
+    }
+
+    /// Whether no change to an object can move it in or out.
+    pub fn is_by_identity(&self) -> bool {
+        self.labels.is_empty() && self.fields.iter().all(|(source, ..)| !matches!(source, Source::Field(_)))
+    }
+
+    /// The cost of testing one object, in a `Stint`'s steps.
+    pub(super) fn steps(&self) -> usize {
+        1 + 4 * self.labels.len() + self.fields.len()
     }
 
     pub(super) fn matches(&self, object: &Object) -> bool {

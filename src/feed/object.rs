@@ -5,7 +5,7 @@ use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, ops::Range, sync::A
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{fields, kind::ResourceType};
+use super::{fields, kind::ResourceType, legible::Legible};
 use crate::upstream::{UpstreamError, parse};
 
 #[derive(Clone, Debug)]
@@ -17,8 +17,8 @@ pub struct Object {
     /// As in a watch event, so with `kind` and `apiVersion`.
     json: Box<[u8]>,
     metadata: Range<usize>,
-    /// A `key=value` per line, sorted by key; neither part can hold those two characters.
-    labels: Box<str>,
+    /// A `key=value` per line, sorted by key; neither part can hold those two characters. `None` if unreadable.
+    labels: Option<Box<str>>,
     /// The values of the type's selectable fields, in their order.
     pub(super) fields: Box<[Box<str>]>,
     /// The `cells` and `conditions` of its Table row, as JSON members.
@@ -43,37 +43,41 @@ struct Metadata<'a> {
     namespace: Cow<'a, str>,
     #[serde(borrow)]
     resource_version: Option<&'a RawValue>,
-    labels: Option<BTreeMap<String, Option<String>>>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
 }
 
 impl Object {
-    pub(super) fn parse(kind: &ResourceType, json: &str, row: Box<str>) -> Result<Self, UpstreamError> {
-        let head: Head<'_> = parse(json.as_bytes())?;
-        if !json.starts_with('{') {
-            return Err(UpstreamError::unavailable("the API server sent something other than an object"));
+    /// Fails only if it cannot tell which object this is.
+    pub(super) fn parse(kind: &ResourceType, json: impl AsRef<[u8]>, row: Box<str>) -> Result<Self, UpstreamError> {
+        let (json, legible) = (json.as_ref(), Legible::new(json.as_ref()));
+        let head: Head<'_> = parse(legible.text().as_bytes())?;
+        if !json.starts_with(b"{") || !head.metadata.get().starts_with('{') {
+            return Err(UpstreamError::unreadable("the API server sent something other than an object"));
         }
         let metadata: Metadata<'_> = parse(head.metadata.get().as_bytes())?;
         // The items of a built-in list do not say what they are.
-        let (prefix, rest) = if head.kind.is_some() { ("", json) } else { (&*kind.json_prefix, &json[1..]) };
-        let metadata_start = prefix.len() + offset_in(rest, head.metadata);
+        let (prefix, skipped) = if head.kind.is_some() { ("", 0) } else { (&*kind.json_prefix, 1) };
+        let metadata_start = prefix.len() + legible.offset_of(head.metadata) - skipped;
         let key = match &*metadata.namespace {
             "" => metadata.name.to_string(),
             namespace => format!("{namespace}/{}", metadata.name),
         };
-        let mut labels = String::new();
-        for (label, value) in metadata.labels.iter().flatten() {
-            labels.extend([label, "=", value.as_deref().unwrap_or_default(), "\n"]);
-        }
         Ok(Self {
             name_start: key.len() - metadata.name.len(),
             key: key.into(),
             revision: metadata.resource_version.and_then(|raw| raw.get().trim_matches('"').parse().ok()).unwrap_or(0),
-            json: [prefix.as_bytes(), rest.as_bytes()].concat().into(),
+            json: [prefix.as_bytes(), &json[skipped..]].concat().into(),
             metadata: metadata_start..metadata_start + head.metadata.get().len(),
-            labels: labels.into(),
-            fields: fields::field_values(&kind.fields, json),
+            labels: metadata.labels.map_or(Some(Box::default()), label_lines),
+            fields: fields::field_values(&kind.fields, legible.text()),
             row,
         })
+    }
+
+    /// Whether selectors can be tested on it.
+    pub(super) fn is_readable(&self) -> bool {
+        self.labels.is_some()
     }
 
     pub fn key(&self) -> &str {
@@ -98,7 +102,7 @@ impl Object {
 
     pub(super) fn label(&self, key: &str) -> Option<&str> {
         // A binary search, as a tenant chooses both the number of labels and the number of watches that test them.
-        let mut lines = &*self.labels;
+        let mut lines = self.labels.as_deref()?;
         while !lines.is_empty() {
             let start = memchr::memrchr(b'\n', &lines.as_bytes()[..lines.len() / 2]).map_or(0, |end| end + 1);
             let (line, later) = lines[start..].split_once('\n')?;
@@ -113,14 +117,16 @@ impl Object {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.json.len() + self.row.len()
+        let selectable = self.fields.iter().chain(&self.labels).map(|text| text.len()).sum::<usize>();
+        self.json.len() + self.row.len() + selectable
     }
 
     /// What the server sends when an object leaves a selector: its last matching state at the new revision.
     pub(super) fn at_revision(&self, revision: u64) -> Self {
-        let old = serde_json::from_slice::<Metadata<'_>>(self.metadata_json()).ok().and_then(|it| it.resource_version);
+        let metadata = Legible::new(self.metadata_json());
+        let old = serde_json::from_str::<Metadata<'_>>(metadata.text()).ok().and_then(|it| it.resource_version);
         let Some(old) = old else { return self.clone() };
-        let (start, new) = (offset_in(&self.json, old), format!("\"{revision}\""));
+        let (start, new) = (self.metadata.start + metadata.offset_of(old), format!("\"{revision}\""));
         Self {
             revision,
             json: [&self.json[..start], new.as_bytes(), &self.json[start + old.get().len()..]].concat().into(),
@@ -137,6 +143,8 @@ impl PartialEq for Object {
     }
 }
 
-fn offset_in(whole: &(impl AsRef<[u8]> + ?Sized), part: &RawValue) -> usize {
-    part.get().as_ptr().addr() - whole.as_ref().as_ptr().addr()
+fn label_lines(labels: &RawValue) -> Option<Box<str>> {
+    let labels: BTreeMap<String, Option<String>> = serde_json::from_str(labels.get()).ok()?;
+    let lines = labels.iter().flat_map(|(label, value)| [label, "=", value.as_deref().unwrap_or_default(), "\n"]);
+    Some(lines.collect::<String>().into())
 }

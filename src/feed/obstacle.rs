@@ -8,7 +8,8 @@ use crate::api::Status;
 pub enum NoFeed {
     /// A lasting reason, worded to follow "because".
     Uncached(&'static str),
-    TooLarge,
+    /// The proxy's own account may not read it.
+    Forbidden,
     /// Its CRD changed or went. The next request starts afresh.
     Redefined,
     Unwanted,
@@ -22,7 +23,7 @@ impl NoFeed {
     pub fn lasting(&self) -> Result<&'static str, Status> {
         match self {
             Self::Uncached(reason) => Ok(reason),
-            Self::TooLarge => Ok("it does not fit in cache.maxBytes"),
+            Self::Forbidden => Ok("the proxy's own account may not read it"),
             Self::Redefined | Self::Unwanted | Self::Crashed => {
                 Err(Status::unavailable("the proxy's watch of it is restarting"))
             }
@@ -45,8 +46,7 @@ impl NoFeed {
         Duration::from_secs(match self {
             Self::Redefined | Self::Unwanted => 0,
             Self::Crashed | Self::Failed(_) => 1,
-            Self::Uncached(_) => 30,
-            Self::TooLarge => 300,
+            Self::Uncached(_) | Self::Forbidden => 30,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{kind::ResourceType, wire};
+use super::{kind::ResourceType, wire::PageReader};
 use crate::upstream::{JSON, Lane, Upstream, UpstreamError, within};
 
 /// The server itself waits 3 s for its cache before it fails a consistent list.
@@ -23,7 +23,8 @@ pub(super) async fn current_revision(
     } else {
         format!("{}?limit=1&fieldSelector=metadata.name%3Dtenantmux..probe", kind.key.path(""))
     };
-    within(PROBE_TIMEOUT, wire::fetch_page(upstream, lane, kind, &target, JSON)).await?.known_revision()
+    let listing = async { PageReader::new(kind, upstream.open(None, lane, &target, JSON).await?).finish().await };
+    within(PROBE_TIMEOUT, listing).await?.known_revision()
 }
 
 /// Lets concurrent callers share a probe, but only one that was sent after they asked.

@@ -5,7 +5,14 @@ use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{Feed, Issuer, LookupError, NoFeed, Observer, ResourceType, catalog, context::Context, probe, runner};
+use super::{
+    Feed, Issuer, LookupError, NoFeed, Observer, ResourceType, catalog,
+    context::Context,
+    places::Places,
+    probe,
+    room::{self, Room},
+    runner,
+};
 use crate::{
     api::{Status, TypeKey},
     config::{CacheMode, SharedConfig},
@@ -23,7 +30,6 @@ const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 /// Upstream lists per type that are made for single readers. Past this, readers share a barrier.
 const DIRECT_LISTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const DIRECT_LIST_BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
-const MAX_CHEAP_LISTS: u32 = 16;
 
 /// A revision at or below that of every list that was made lately without a feed, and when it was read.
 type Origin = (Option<u64>, Instant);
@@ -36,8 +42,21 @@ struct Slot {
     last_used: Instant,
 }
 
+/// What a feed is wanted for.
+#[derive(Clone, Copy)]
+pub enum Demand {
+    List,
+    /// If the feed has to be started, it gets the events after `from` where the server still has them.
+    Watch {
+        from: Option<u64>,
+    },
+}
+
 pub struct Feeds {
     pub(super) context: Arc<Context>,
+    pub(super) relays: Places,
+    room: Arc<Room>,
+    starting: Mutex<()>,
     tasks: Tasks,
     slots: Mutex<BTreeMap<TypeKey, Slot>>,
 }
@@ -50,9 +69,19 @@ impl Feeds {
         tasks: &Tasks,
     ) -> (Arc<Self>, Issuer) {
         let descriptions = moka::future::Cache::builder().max_capacity(10_000).time_to_live(DESCRIPTION_LIFE).build();
-        let context = Arc::new(Context { upstream, config, metrics, descriptions, memory: Arc::default() });
-        let feeds = Arc::new(Self { context, tasks: tasks.clone(), slots: Mutex::default() });
+        let (memory, rbac_memory) = Default::default();
+        let context = Arc::new(Context { upstream, config, metrics, descriptions, rbac_memory, memory });
+        let room = Arc::new(Room::new(context.clone()));
+        let feeds = Arc::new(Self {
+            context,
+            relays: Places::default(),
+            room,
+            starting: Mutex::new(()),
+            tasks: tasks.clone(),
+            slots: Mutex::default(),
+        });
         tasks.vital("the upkeep of feeds", feeds.clone().tend());
+        tasks.vital("the return of namespaces to the cache", feeds.clone().take_back_namespaces());
         (feeds, Issuer(()))
     }
 
@@ -61,7 +90,7 @@ impl Feeds {
         let feed = Arc::new(Feed::new(Arc::new(kind), self.context.clone(), Some(observer)));
         self.with_slot(&feed.kind.key, |slot| slot.feed = Some(feed.clone()));
         // A panic may leave the observer half-way through a change, which no new list would mend.
-        self.tasks.vital("an RBAC feed", runner::run(feed.clone(), None));
+        self.tasks.vital("an RBAC feed", runner::run(feed.clone(), self.room.clone(), None));
         feed
     }
 
@@ -123,8 +152,8 @@ impl Feeds {
         (self.mode(kind) != CacheMode::Forward && *feed.kind == *kind && feed.stats().started).then_some(feed)
     }
 
-    /// The feed of `kind`. If it has to be started, it gets the events after `from` where the server still has them.
-    pub async fn feed(&self, kind: &Arc<ResourceType>, from: Option<u64>) -> Result<Arc<Feed>, NoFeed> {
+    /// The feed of `kind`, which is started if need be.
+    pub async fn feed(&self, kind: &Arc<ResourceType>, demand: Demand) -> Result<Arc<Feed>, NoFeed> {
         if let Some(feed) = self.existing(kind) {
             return Ok(feed);
         }
@@ -133,19 +162,36 @@ impl Feeds {
         }
         let origin = self.with_slot(&kind.key, |slot| slot.origin.clone());
         let origin = origin.lock().await.filter(|(_, taken)| taken.elapsed() < 2 * ORIGIN_LIFE);
-        let origin = origin.and_then(|(revision, _)| revision).into_iter().chain(from).min();
-        let lazy_feeds = self.running().iter().filter(|feed| feed.observer.is_none()).count();
-        let feed = self.with_slot(&kind.key, |slot| {
-            if slot.feed.is_none() && lazy_feeds < self.context.config.load().cache.max_types {
-                let feed = slot.feed.insert(Arc::new(Feed::new(kind.clone(), self.context.clone(), None)));
-                let crashed = feed.clone();
-                Tasks::recoverable(runner::run(feed.clone(), origin), move || crashed.stop(NoFeed::Crashed));
-            }
-            slot.feed.clone().ok_or(NoFeed::Uncached("the proxy holds cache.maxTypes types already"))
-        })?;
+        let from = if let Demand::Watch { from } = demand { from } else { None };
+        let origin = origin.and_then(|(revision, _)| revision).into_iter().chain(from).fold(u64::MAX, u64::min);
+        let feed = self.start_feed(kind, origin, demand)?;
         let late = |_| NoFeed::Failed(Status::unavailable(format!("the proxy is still loading {}", kind.key)));
         timeout(START_WAIT, feed.until_started()).await.map_err(late)??;
         if feed.kind == *kind { Ok(feed) } else { Err(NoFeed::Redefined) }
+    }
+
+    fn start_feed(&self, kind: &Arc<ResourceType>, origin: u64, demand: Demand) -> Result<Arc<Feed>, NoFeed> {
+        let _one_at_a_time = self.starting.lock();
+        if let Some(feed) = self.with_slot(&kind.key, |slot| slot.feed.clone()) {
+            return Ok(feed);
+        }
+        let lazy = self.lazy();
+        if lazy.len() >= self.context.config.load().cache.max_types {
+            // A list can do without a feed, so it leaves those alone that other lists are using.
+            let unused_for = if matches!(demand, Demand::List) { room::IN_USE } else { Duration::ZERO };
+            match room::least_used(&lazy, unused_for) {
+                Some(feed) => feed.stop(NoFeed::Unwanted),
+                None if self.mode(kind) == CacheMode::Warm => {}
+                None => return Err(NoFeed::Uncached("the proxy holds cache.maxTypes types already")),
+            }
+        }
+        let feed = Arc::new(Feed::new(kind.clone(), self.context.clone(), None));
+        self.room.admit(&feed);
+        self.with_slot(&kind.key, |slot| slot.feed = Some(feed.clone()));
+        let crashed = feed.clone();
+        let running = runner::run(feed.clone(), self.room.clone(), Some(origin));
+        Tasks::recoverable(running, move || crashed.stop(NoFeed::Crashed));
+        Ok(feed)
     }
 
     /// To be called before a list that no feed serves. Whichever watch then starts the feed, the feed reaches back
@@ -156,7 +202,7 @@ impl Feeds {
         }
         let (origin, feed) = self.with_slot(&kind.key, |slot| (slot.origin.clone(), slot.feed.clone()));
         if let Some(feed) = feed {
-            let _ = timeout(START_WAIT, feed.until_started()).await;
+            let _ = timeout(START_WAIT, feed.until_anchored()).await;
             return;
         }
         let mut origin = origin.lock().await;
@@ -175,14 +221,37 @@ impl Feeds {
     }
 
     /// Whether a reader may have this many upstream lists of its own.
-    pub fn can_afford(&self, kind: &ResourceType, lists: usize) -> bool {
-        let lists = u32::try_from(lists).ok().filter(|lists| *lists <= MAX_CHEAP_LISTS);
-        lists.is_some_and(|lists| self.with_slot(&kind.key, |slot| slot.direct_lists.take(lists)))
+    pub fn can_afford(&self, kind: &ResourceType, lists: u32) -> bool {
+        self.with_slot(&kind.key, |slot| slot.direct_lists.take(lists))
     }
 
     pub fn running(&self) -> Vec<Arc<Feed>> {
         let slots = self.slots.lock();
         slots.values().filter_map(|slot| slot.feed.clone()).filter(|feed| feed.stopped.get().is_none()).collect()
+    }
+
+    fn lazy(&self) -> Vec<Arc<Feed>> {
+        self.running().into_iter().filter(|feed| feed.observer.is_none()).collect()
+    }
+
+    /// What counts toward `cache.maxBytes`.
+    pub fn cached_bytes(&self) -> usize {
+        self.context.cached_bytes()
+    }
+
+    /// One at a time, and only into plenty of room, so that a namespace does not go in and out.
+    async fn take_back_namespaces(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            for feed in self.lazy() {
+                let room = (self.context.max_bytes() / 5 * 4).saturating_sub(self.cached_bytes());
+                if let Some(namespace) = feed.candidate_for(room).filter(|_| room > 0)
+                    && runner::take_back(&feed, &namespace, room).await.is_some()
+                {
+                    tracing::info!(resource = %feed.kind.key, ?namespace, "a namespace is cached again");
+                }
+            }
+        }
     }
 
     async fn tend(self: Arc<Self>) {
@@ -203,19 +272,14 @@ impl Feeds {
 
     fn free_feeds(&self) {
         let idle_timeout = self.context.config.load().cache.idle_timeout;
-        let lazy = || self.running().into_iter().filter(|feed| feed.observer.is_none());
-        for feed in lazy() {
+        for feed in self.lazy() {
             let (stats, mode) = (feed.stats(), self.mode(&feed.kind));
             let unused = stats.watchers == 0 && stats.unused_for > idle_timeout && mode == CacheMode::Lazy;
             if unused || mode == CacheMode::Forward {
                 feed.stop(NoFeed::Unwanted);
             }
         }
-        if !self.context.has_room_for(0)
-            && let Some(largest) = lazy().max_by_key(|feed| feed.stats().bytes)
-        {
-            largest.stop(NoFeed::TooLarge);
-        }
+        self.room.keep_limit();
     }
 }
 

@@ -19,6 +19,11 @@ impl Issuer {
 }
 
 impl Scope {
+    /// The same for scopes that were issued from one view.
+    pub(super) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// The same set of objects, without the permission to read them.
     pub fn share(&self) -> Arc<Share> {
         self.0.clone()

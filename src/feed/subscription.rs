@@ -1,35 +1,58 @@
-//! A watcher's place on a feed.
+//! Where a watcher's events come from: its place on a feed, or an upstream watch of its own.
 
 use std::sync::Arc;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::{
+    fan_out::{Subscriber, Watcher},
+    listing::Presentation,
+    scope::Scope,
     shared::Feed,
-    subscribers::{Id, Subscriber, Watcher},
 };
-use crate::stream::{Budget, Ending};
+use crate::stream::Ending;
 
 /// Given up on drop.
 pub struct Subscription {
-    pub(super) feed: Arc<Feed>,
     pub(super) subscriber: Arc<Subscriber>,
-    id: Id,
+    source: Source,
+}
+
+enum Source {
+    Feed(Arc<Feed>, Scope),
+    Relay { _task: AbortOnDropHandle<()> },
 }
 
 impl Subscription {
     /// Ends the watcher's control at once if the events that it needs are gone.
-    pub fn new(feed: Arc<Feed>, watcher: Watcher, budget: Arc<Budget>) -> Self {
-        let (id, subscriber) = feed.subscribe(watcher, budget);
-        Self { feed, subscriber, id }
+    pub fn new(feed: Arc<Feed>, scope: Scope, watcher: Watcher) -> Self {
+        let subscriber = Subscriber::new(watcher);
+        feed.subscribe(&subscriber, &scope);
+        Self { subscriber, source: Source::Feed(feed, scope) }
     }
 
-    pub fn finisher(&self) -> Finisher {
-        Finisher(self.feed.clone(), self.subscriber.clone())
+    pub(super) fn of_relay(subscriber: Arc<Subscriber>, task: AbortOnDropHandle<()>) -> Self {
+        Self { subscriber, source: Source::Relay { _task: task } }
+    }
+
+    fn feed(&self) -> Option<&Arc<Feed>> {
+        if let Source::Feed(feed, _) = &self.source { Some(feed) } else { None }
+    }
+
+    pub fn presentation(&self) -> Arc<Presentation> {
+        self.feed().map(|feed| feed.presentation()).unwrap_or_default()
+    }
+
+    pub fn finisher(&self) -> Option<Finisher> {
+        Some(Finisher(self.feed()?.clone(), self.subscriber.clone()))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.feed.unsubscribe(self.id);
+        if let Source::Feed(feed, scope) = &self.source {
+            feed.unsubscribe(&self.subscriber, scope);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{future::poll_fn, sync::Arc, task::Poll};
 
 use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
 
 use super::{headers::remove_hop_by_hop, tunnel};
 use crate::{
@@ -70,7 +71,9 @@ impl Courier {
             remove_hop_by_hop(response.headers_mut());
         }
         *response.version_mut() = call.parts.version;
-        Ok(response)
+        // A frame is charged until it is sent, which can be long after the response has ended and given up its slot.
+        let budget = call.tenant.budget.clone();
+        Ok(response.map(|body| body.map_frame(move |frame| frame.map_data(|data| budget.hold(data))).boxed_unsync()))
     }
 
     /// Clients give up on a 401 or 403, so one that concerns the proxy's own account becomes a 503.

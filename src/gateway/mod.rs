@@ -129,15 +129,14 @@ impl Gateway {
         if path == EXPLAIN_PATH {
             return Box::pin(self.reader.explain(call, holdings)).await;
         }
-        let why = match call.info.filter(|info| info.is_collection_read()) {
-            Some(info) => match Box::pin(self.reader.read(call, info, holdings)).await? {
+        let why = if let Some(info) = call.info.filter(|info| info.is_collection_read()) {
+            match Box::pin(self.reader.read(call, info, holdings)).await? {
                 Outcome::Answer(response) => return Ok(response),
                 Outcome::Forward(why) => why,
-            },
-            None => {
-                tracing::Span::current().record("plan", "forward: not_a_read");
-                Why::NotARead
             }
+        } else {
+            tracing::Span::current().record("plan", "forward: not_a_read");
+            Why::NotARead
         };
         Box::pin(self.forwarder.forward(call, body, why, holdings)).await
     }

@@ -121,6 +121,11 @@ impl Share {
         !self.everywhere.is_empty() && self.within.as_ref().is_none_or(|within| within.matches(namespace))
     }
 
+    /// Whether it may hold objects of this namespace, which is empty for a cluster-scoped type.
+    pub fn touches(&self, namespace: &str) -> bool {
+        (namespace.is_empty() && !self.is_empty()) || self.reaches(namespace) || self.names_in(namespace).is_some()
+    }
+
     pub fn contains(&self, namespace: &str, name: &str) -> bool {
         // The only cluster-scoped objects that get narrowed are Namespaces, by their own name.
         let place = if namespace.is_empty() { name } else { namespace };

@@ -52,7 +52,7 @@ pub(super) struct Granted {
     pub terms: Terms,
     /// What the caller may list but not watch.
     pub unwatchable: Option<Share>,
-    /// Whether the type can have a feed at present.
+    /// Whether a feed can hold all of the share at present.
     pub cacheable: bool,
     /// For a list at an exact revision.
     pub standing: Standing,
@@ -71,6 +71,8 @@ pub(super) enum Standing {
 pub(super) enum FeedState {
     Running {
         has_tables: bool,
+        /// Whether it has held all of the share since the watch's start.
+        holds_share: bool,
     },
     /// It runs, but it or RBAC has not been heard from for too long.
     Stale(Status),

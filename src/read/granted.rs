@@ -28,8 +28,8 @@ pub(super) struct Read<'a> {
 /// Why a plan did not lead to an answer.
 pub(super) enum Setback {
     Forward(Why),
-    /// The scope changed while the answer was being read.
-    ScopeChanged,
+    /// The facts have changed since the plan was made.
+    Replan,
     /// The server refused a part of the scope: its RBAC and the proxy's are a moment apart.
     Denied(Status),
     /// The revision that was asked for does not exist yet.

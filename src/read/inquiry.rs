@@ -10,7 +10,7 @@ use crate::{
     access::{Access, Grant, Question},
     api::{ListFreshness, WatchStart},
     call::Call,
-    feed::{Feed, Feeds, ResourceType},
+    feed::{Demand, Feed, Feeds, ResourceType},
     rbac::Share,
 };
 
@@ -88,7 +88,8 @@ impl<'a> Inquiry<'a> {
             share: grant.scope.share(),
             terms: grant.terms,
             unwatchable: self.request.is_watch().then(|| grant.unwatchable()).flatten(),
-            cacheable: self.feeds.obstacle(kind).is_none(),
+            cacheable: self.feeds.obstacle(kind).is_none()
+                && self.feeds.existing(kind).is_none_or(|feed| feed.holds(&grant.scope, None)),
             standing: self.standing(kind, &grant),
         };
         self.grant = Some(grant);
@@ -110,13 +111,14 @@ impl<'a> Inquiry<'a> {
     async fn start_feed(&mut self, kind: &Arc<ResourceType>) -> FeedState {
         let start = self.request.options.as_ref().map(|options| options.start);
         let from = if let Ok(WatchStart::After(revision)) = start { Some(revision) } else { None };
-        let feed = match self.feeds.feed(kind, from).await {
-            Ok(feed) => self.feed.insert(feed),
+        let feed = match self.feeds.feed(kind, Demand::Watch { from }).await {
+            Ok(feed) => feed,
             Err(obstacle) => return FeedState::Missing(obstacle),
         };
-        match self.access.check_fresh().and_then(|()| feed.check_fresh()) {
-            Ok(()) => FeedState::Running { has_tables: feed.presentation().columns.is_some() },
-            Err(status) => FeedState::Stale(status),
+        if let Err(status) = self.access.check_fresh().and_then(|()| feed.check_fresh()) {
+            return FeedState::Stale(status);
         }
+        let holds_share = self.share().is_some_and(|share| feed.holds(share, from));
+        FeedState::Running { has_tables: self.feed.insert(feed).presentation().columns.is_some(), holds_share }
     }
 }

@@ -1,6 +1,6 @@
 //! Answering a list.
 
-use std::io::Write;
+use std::{io::Write, sync::Arc};
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
@@ -15,13 +15,17 @@ use super::{
     source,
 };
 use crate::{
-    api::{Body, ContinueToken, ListFreshness, accepts_gzip, full_body},
+    api::{Body, ContinueToken, ListFreshness, Status, accepts_gzip, full_body},
     call::Holdings,
     feed::{ListEncoder, Page},
+    stream::{Budget, Charge},
 };
 
 /// The server's threshold.
 const GZIP_ABOVE_BYTES: usize = 128 * 1024;
+/// The compressor's window and tables.
+const GZIP_STATE_BYTES: usize = 400 * 1024;
+const PLAIN_CHUNKS_PER_TURN: usize = 8;
 
 pub(super) async fn answer(
     read: Read<'_>,
@@ -31,7 +35,7 @@ pub(super) async fn answer(
 ) -> Result<Response<Body>, Setback> {
     let (listing, route) = source::first_of(&read, sources, page).await?;
     if !read.grant.is_current() {
-        return Err(Setback::ScopeChanged);
+        return Err(Setback::Replan);
     }
     if !read.grant.terms.exact {
         // The read may have taken long enough for the scope to be in doubt.
@@ -45,15 +49,18 @@ pub(super) async fn answer(
         ContinueToken { revision, scope_digest: read.grant.scope.digest(), after: last.key().to_owned() }.encode()
     });
     let mut response = read.response(route, &listing.presentation, holdings);
-    let mut encoder = ListEncoder::new(read.kind.clone(), read.form, listing, token);
-    *response.body_mut() = if accepts_gzip(&read.call.parts.headers) && encoder.is_larger_than(GZIP_ABOVE_BYTES) {
+    let budget = read.call.tenant.budget.clone();
+    let mut encoder = ListEncoder::new(read.kind.clone(), read.form, listing, token, &budget);
+    *response.body_mut() = if accepts_gzip(&read.call.parts.headers) && encoder.length() > GZIP_ABOVE_BYTES {
         response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         response.headers_mut().insert(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-        chunked(gzip(encoder))
+        chunked(gzip(encoder, &budget), budget, 1)
     } else {
-        match encoder.next() {
-            Some(whole) if encoder.is_finished() => full_body(whole),
-            first => chunked(first.into_iter().chain(encoder).map(Ok)),
+        let first = budget.hold(encoder.next_chunk().map_err(Status::unavailable)?.unwrap_or_default());
+        if encoder.is_finished() {
+            full_body(first)
+        } else {
+            chunked(plain(first, encoder, &budget), budget, PLAIN_CHUNKS_PER_TURN)
         }
     };
     Ok(response)
@@ -73,20 +80,34 @@ pub(super) async fn prepare_for_watch(read: &Read<'_>) {
     }
 }
 
-fn chunked(chunks: impl Iterator<Item = std::io::Result<Bytes>> + Send + 'static) -> Body {
-    let frames = stream::unfold(chunks, |mut chunks| async move {
-        // A long list to a fast reader would otherwise keep its thread from every other task.
-        tokio::task::coop::consume_budget().await;
-        Some((chunks.next()?.map(Frame::data).map_err(Into::into), chunks))
+type Chunk = anyhow::Result<Bytes>;
+
+/// Takes turns, since a long list to a fast reader would otherwise keep its thread from every other task.
+fn chunked(chunks: impl Iterator<Item = Chunk> + Send + 'static, budget: Arc<Budget>, per_turn: usize) -> Body {
+    let frames = stream::unfold((chunks, budget, 0), move |(mut chunks, budget, sent)| async move {
+        if sent > 0 && sent % per_turn == 0 {
+            budget.take_turn().await;
+        }
+        Some((chunks.next()?.map(Frame::data), (chunks, budget, sent + 1)))
     });
     StreamBody::new(frames).boxed_unsync()
 }
 
-fn gzip(mut chunks: ListEncoder) -> impl Iterator<Item = std::io::Result<Bytes>> {
+fn plain(first: Bytes, mut encoder: ListEncoder, budget: &Arc<Budget>) -> impl Iterator<Item = Chunk> + use<> {
+    let budget = budget.clone();
+    let rest = std::iter::from_fn(move || encoder.next_chunk().transpose());
+    std::iter::once(Ok(first)).chain(rest.map(move |chunk| Ok(budget.hold(chunk?))))
+}
+
+fn gzip(mut chunks: ListEncoder, budget: &Arc<Budget>) -> impl Iterator<Item = Chunk> + use<> {
     let mut encoder = Some(GzEncoder::new(Vec::new(), Compression::fast()));
-    std::iter::from_fn(move || {
-        let Some(chunk) = chunks.next() else { return Some(encoder.take()?.finish().map(Bytes::from)) };
-        let encoder = encoder.as_mut()?;
-        Some(encoder.write_all(&chunk).map(|()| std::mem::take(encoder.get_mut()).into()))
-    })
+    let charge = Charge::of(budget.clone(), GZIP_STATE_BYTES);
+    let mut next = move || -> anyhow::Result<Option<Vec<u8>>> {
+        let (Some(chunk), Some(open)) = (chunks.next_chunk()?, encoder.as_mut()) else {
+            return Ok(encoder.take().map(GzEncoder::finish).transpose()?);
+        };
+        open.write_all(&chunk)?;
+        Ok(Some(std::mem::take(open.get_mut())))
+    };
+    std::iter::from_fn(move || next().transpose()).map(move |chunk| Ok(charge.budget().hold(chunk?)))
 }

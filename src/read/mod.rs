@@ -10,6 +10,7 @@ mod reader;
 mod request;
 mod source;
 mod watch;
+mod watch_body;
 mod websocket;
 
 pub use explain::{PATH as EXPLAIN_PATH, Prospect};

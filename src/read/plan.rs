@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Form, ListFreshness, ReadOptions, RequestInfo, Status, WatchStart},
     call::Why,
-    feed::{Filter, LookupError, Page, ResourceType},
+    feed::{Filter, LookupError, NoFeed, Page, ResourceType},
 };
 
 pub(super) enum Plan<'a> {
@@ -63,6 +63,10 @@ pub(super) enum Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Events {
     Feed,
+    /// An upstream watch of the scope's one part, as the caller.
+    RelayAsCaller,
+    /// An upstream watch of more than the scope, as the proxy.
+    RelayAsProxy,
     /// The scope is empty.
     None,
 }
@@ -102,7 +106,7 @@ pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
         (Err(_), _) if granted.terms.exact => return Plan::Forward(Why::InvalidOptions),
         (Err(status), _) => return Plan::RefuseOptions(status.clone()),
     };
-    let allowed = Allowed { kind, granted, options, form, unevaluable: Filter::new(kind, options).err() };
+    let allowed = Allowed { kind, granted, options, form, filter: Filter::new(kind, options) };
     if watch { allowed.watch(request, facts.feed.as_ref()) } else { allowed.list() }
 }
 
@@ -130,8 +134,8 @@ struct Allowed<'a, 'f> {
     granted: &'f Granted,
     options: &'a ReadOptions,
     form: Form,
-    /// The selector or parameter that only the server can evaluate.
-    unevaluable: Option<String>,
+    /// An error names the selector or parameter that only the server can evaluate.
+    filter: Result<Filter, String>,
 }
 
 impl<'a> Allowed<'a, '_> {
@@ -150,7 +154,7 @@ impl<'a> Allowed<'a, '_> {
             ListFreshness::ServersNextPage | ListFreshness::NextPage(_) => {
                 expired("the continue token is from another view of this resource; list again")
             }
-            _ if share.is_empty() => match &self.unevaluable {
+            _ if share.is_empty() => match self.filter.as_ref().err() {
                 Some(part) => Plan::Refuse(Status::bad_request(part)),
                 None => Plan::List { page: page(None, None), sources: &[Source::Empty] },
             },
@@ -180,7 +184,7 @@ impl<'a> Allowed<'a, '_> {
     fn why_server_lists(&self) -> Option<Why> {
         let reasons = [
             (self.form.is_table(), Why::Table),
-            (self.unevaluable.is_some(), Why::Selector),
+            (self.filter.is_err(), Why::Selector),
             (!self.granted.cacheable, Why::Uncached),
             (self.options.freshness == ListFreshness::Consistent, Why::Consistent),
         ];
@@ -194,12 +198,13 @@ impl<'a> Allowed<'a, '_> {
 
     /// Only upstream is left where a feed cannot give the objects. A Table's cells age, so it never comes from one.
     fn with_feed(&self, sources: &'static [Source]) -> &'static [Source] {
-        if self.form.is_table() || self.unevaluable.is_some() { &[Source::Upstream] } else { sources }
+        let is_cached = self.granted.cacheable && !self.form.is_table() && self.filter.is_ok();
+        if is_cached { sources } else { &[Source::Upstream] }
     }
 
     fn watch(&self, request: &Request<'_>, feed: Option<&FeedState>) -> Plan<'a> {
         let Granted { share, terms, unwatchable, .. } = self.granted;
-        match &self.unevaluable {
+        match self.filter.as_ref().err() {
             Some(_) if terms.exact => return Plan::Forward(Why::Selector),
             Some(part) => return Plan::RefuseOptions(Status::bad_request(part)),
             None => {}
@@ -219,22 +224,36 @@ impl<'a> Allowed<'a, '_> {
         if share.is_empty() {
             return Plan::Watch { start, events: Events::None };
         }
-        // An outage is no reason to forward: each tenant would keep an upstream watch of its own.
-        let (why, reason) = match feed {
+        // An outage is no reason to go upstream: each tenant would keep a watch of its own there.
+        let needs_previous_states = self.filter.as_ref().is_ok_and(|filter| !filter.is_by_identity());
+        let (why, obstacle) = match feed {
             None => return Plan::Learn(Fact::Feed),
-            Some(FeedState::Running { has_tables: false }) if self.form.is_table() => {
-                (Why::Table, "the server has no Table for it")
+            Some(FeedState::Stale(status)) => return Plan::Refuse(status.clone()),
+            Some(FeedState::Running { has_tables: false, .. }) if self.form.is_table() => (Why::Table, None),
+            Some(FeedState::Running { holds_share: false, .. }) if needs_previous_states => (Why::Uncached, None),
+            // The server streams a state of any size, which the proxy would have to hold whole.
+            Some(FeedState::Running { holds_share: false, .. }) if terms.exact && matches!(start, Start::State(_)) => {
+                (Why::Uncached, None)
             }
             Some(FeedState::Running { .. }) => return Plan::Watch { start, events: Events::Feed },
-            Some(FeedState::Stale(status)) => return Plan::Refuse(status.clone()),
             Some(FeedState::Missing(obstacle)) => match obstacle.lasting() {
-                Ok(reason) => (Why::Uncached, reason),
+                Ok(_) => (Why::Uncached, Some(obstacle)),
                 Err(status) => return Plan::Refuse(status),
             },
         };
-        if terms.exact {
-            return Plan::Forward(why);
+        if terms.exact { Plan::Forward(why) } else { self.relay(request, start, obstacle) }
+    }
+
+    fn relay(&self, request: &Request<'_>, start: Start, obstacle: Option<&NoFeed>) -> Plan<'a> {
+        let start = if let Start::State(_) = start { Start::State(&[Source::Upstream]) } else { start };
+        if self.granted.share.parts().len() == 1 && !self.kind.key.is_namespaces() {
+            return Plan::Watch { start, events: Events::RelayAsCaller };
         }
+        // An aggregated API may answer each caller differently.
+        let proxy_cannot = obstacle.filter(|it| self.kind.uncacheable.is_some() || matches!(it, NoFeed::Forbidden));
+        let Some(Ok(reason)) = proxy_cannot.map(NoFeed::lasting) else {
+            return Plan::Watch { start, events: Events::RelayAsProxy };
+        };
         let key = &self.kind.key;
         Plan::Refuse(
             request

@@ -48,7 +48,7 @@ impl Reader {
             match self.attempt(call, &request, holdings).await {
                 Ok(response) => return Ok(Outcome::Answer(response)),
                 Err(Setback::Forward(why)) => return Ok(Outcome::Forward(why)),
-                Err(Setback::ScopeChanged) => {}
+                Err(Setback::Replan) => {}
                 Err(Setback::Denied(_)) if attempt < ATTEMPTS => tokio::time::sleep(RBAC_LAG).await,
                 Err(Setback::Denied(status) | Setback::FutureRevision(status) | Setback::Failed(status)) => {
                     return Err(status);
@@ -85,7 +85,7 @@ impl Reader {
             (Plan::Watch { start, events }, Some(read)) => {
                 watch::answer(read, start, events, inquiry.feed, holdings).await
             }
-            (Plan::Forward(why @ (Why::Consistent | Why::Table | Why::Selector)), Some(read))
+            (Plan::Forward(why @ (Why::Consistent | Why::Table | Why::Selector | Why::Uncached)), Some(read))
                 if !request.is_watch() =>
             {
                 list::prepare_for_watch(&read).await;

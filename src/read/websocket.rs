@@ -12,7 +12,13 @@ use tokio_tungstenite::{
     tungstenite::{
         Message,
         handshake::derive_accept_key,
-        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+        protocol::{
+            CloseFrame, Role, WebSocketConfig,
+            frame::{
+                Frame,
+                coding::{CloseCode, Data, OpCode},
+            },
+        },
     },
 };
 
@@ -82,7 +88,11 @@ async fn relay(client: OnUpgrade, mut events: Body) -> Option<()> {
         let Some(frame) = frame else { break };
         let chunk = frame.ok()?.into_data().ok()?;
         for line in chunk.split_inclusive(|byte| *byte == b'\n') {
-            socket.feed(Message::Text(chunk.slice_ref(line).try_into().ok()?)).await.ok()?;
+            // As a raw frame, since an object need not be UTF-8. The API server sends it as it is, too.
+            socket
+                .feed(Message::Frame(Frame::message(chunk.slice_ref(line), OpCode::Data(Data::Text), true)))
+                .await
+                .ok()?;
         }
         socket.flush().await.ok()?;
     }

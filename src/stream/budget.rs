@@ -1,20 +1,41 @@
 //! Counting the memory that each tenant's requests hold.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
 };
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
+use super::control::Control;
 use crate::api::{Body, Status};
 
-/// The bytes that the proxy holds for one tenant's readers.
-#[derive(Default)]
+/// How many of a tenant's long computations may be waiting for a thread at once.
+const TURNS: usize = 2;
+
+/// What the proxy spends on one tenant: the bytes that it holds, and turns on a thread.
 pub struct Budget {
     used: AtomicUsize,
     limit: AtomicUsize,
+    has_waiters: AtomicBool,
+    waiters: Mutex<HashMap<usize, Weak<Control>>>,
+    pub(super) turns: Semaphore,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        let (used, limit, has_waiters, waiters) = Default::default();
+        Self { used, limit, has_waiters, waiters, turns: Semaphore::new(TURNS) }
+    }
 }
 
 impl Budget {
@@ -22,8 +43,56 @@ impl Budget {
         self.limit.store(bytes, Relaxed);
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit.load(Relaxed)
+    }
+
     pub fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        self.used.load(SeqCst)
+    }
+
+    pub fn is_exceeded(&self) -> bool {
+        self.used() > self.limit()
+    }
+
+    pub fn check(&self) -> Result<(), Status> {
+        let advice = "your tenant's unread responses fill its limits.bufferedBytes; read or close them";
+        if self.is_exceeded() { Err(Status::too_many_requests("buffered_bytes", advice)) } else { Ok(()) }
+    }
+
+    /// Charges for `bytes` until their last clone is dropped, which the connection does once it has sent them.
+    pub fn hold(self: &Arc<Self>, bytes: impl AsRef<[u8]> + Send + 'static) -> Bytes {
+        struct Held<T> {
+            bytes: T,
+            _charge: Charge,
+        }
+        impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
+            fn as_ref(&self) -> &[u8] {
+                self.bytes.as_ref()
+            }
+        }
+        Bytes::from_owner(Held { _charge: Charge::of(self.clone(), bytes.as_ref().len()), bytes })
+    }
+
+    /// Whether the budget is kept. If not, `control` is woken when it is.
+    pub fn has_room_or_wake(&self, control: &Arc<Control>) -> bool {
+        if self.is_exceeded() {
+            let mut waiters = self.waiters.lock();
+            if waiters.len() == waiters.capacity() {
+                waiters.retain(|_, waiter| waiter.strong_count() > 0);
+            }
+            waiters.insert(Arc::as_ptr(control).addr(), Arc::downgrade(control));
+            self.has_waiters.store(true, SeqCst);
+        }
+        !self.is_exceeded()
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, SeqCst);
+        if self.has_waiters.load(SeqCst) && !self.is_exceeded() && self.has_waiters.swap(false, SeqCst) {
+            let waiters = std::mem::take(&mut *self.waiters.lock());
+            waiters.values().filter_map(Weak::upgrade).for_each(|control| control.wake());
+        }
     }
 }
 
@@ -38,14 +107,20 @@ impl Charge {
         Self { budget, bytes: 0 }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn of(budget: Arc<Budget>, bytes: usize) -> Self {
+        let mut charge = Self::new(budget);
+        charge.add(bytes);
+        charge
+    }
+
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
     }
 
     /// Returns whether the tenant is still within its budget.
     pub fn add(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
-        self.budget.used.fetch_add(bytes, Relaxed) + bytes <= self.budget.limit.load(Relaxed)
+        self.budget.used.fetch_add(bytes, SeqCst) + bytes <= self.budget.limit()
     }
 
     pub fn try_add(&mut self, bytes: usize) -> Result<(), Status> {
@@ -74,7 +149,7 @@ impl Charge {
 
     pub fn release(&mut self, bytes: usize) {
         self.bytes -= bytes;
-        self.budget.used.fetch_sub(bytes, Relaxed);
+        self.budget.give_back(bytes);
     }
 }
 

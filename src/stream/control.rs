@@ -30,6 +30,8 @@ pub enum Ending {
     Draining,
     FeedStopped,
     UpstreamEnded,
+    /// Its events have to come from somewhere else, which a resume will see to.
+    Rerouted,
 }
 
 impl Ending {
@@ -46,6 +48,7 @@ impl Ending {
             Self::Draining => "draining",
             Self::FeedStopped => "feed_stopped",
             Self::UpstreamEnded => "upstream_ended",
+            Self::Rerouted => "rerouted",
         }
     }
 
@@ -62,7 +65,7 @@ impl Ending {
 
     /// Whether the events that are already queued may still be sent.
     pub fn is_orderly(self) -> bool {
-        matches!(self, Self::Timeout | Self::Draining | Self::Relisted | Self::FeedStopped)
+        matches!(self, Self::Timeout | Self::Draining | Self::Relisted | Self::FeedStopped | Self::Rerouted)
     }
 }
 

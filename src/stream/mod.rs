@@ -3,7 +3,9 @@
 mod budget;
 mod control;
 mod recheck;
+mod stint;
 
 pub use budget::{Budget, Charge};
 pub use control::{Activity, Control, Ending, Task};
 pub use recheck::Recheck;
+pub use stint::Stint;

@@ -46,7 +46,10 @@ pub enum UpstreamError {
     /// The proxy's own kubeconfig is at fault, so waiting will not help.
     #[error("{0}")]
     Misconfigured(String),
-    /// No answer, or none that can be used.
+    /// An answer that makes no sense, and will make none if it is asked for again.
+    #[error("{0}")]
+    Unreadable(String),
+    /// No answer, or only a part of one.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -86,8 +89,17 @@ impl UpstreamError {
         Self::Unavailable(message.to_string())
     }
 
+    pub fn unreadable(message: impl Display) -> Self {
+        Self::Unreadable(message.to_string())
+    }
+
     pub fn credential_refused() -> Self {
         Self::Misconfigured("the API server does not accept the proxy's own credential".to_owned())
+    }
+
+    /// Whether something that is stored may be the cause, as when the server cannot encode an object.
+    pub fn may_be_about_content(&self) -> bool {
+        matches!(self, Self::Unreadable(_) | Self::Refused(Refusal::Internal, _))
     }
 
     pub fn refusal(&self) -> Option<Refusal> {
@@ -109,7 +121,7 @@ impl From<UpstreamError> for Status {
         match error {
             UpstreamError::Refused(_, status) => status,
             UpstreamError::Misconfigured(message) => Self::unavailable(message).because("proxy_credential"),
-            UpstreamError::Unavailable(message) => Self::unavailable(message),
+            UpstreamError::Unreadable(message) | UpstreamError::Unavailable(message) => Self::unavailable(message),
         }
     }
 }

@@ -138,7 +138,7 @@ pub async fn read_reply(response: Response<Body>) -> Result<(HeaderMap, Bytes), 
 pub fn parse<'a, T: serde::Deserialize<'a>>(reply: &'a [u8]) -> Result<T, UpstreamError> {
     // serde's message can quote the input, which may belong to another tenant.
     serde_json::from_slice(reply).map_err(|error| {
-        UpstreamError::unavailable(format!("the API server's reply is unreadable at column {}", error.column()))
+        UpstreamError::unreadable(format!("the API server's reply is unreadable at column {}", error.column()))
     })
 }
 

@@ -1,30 +1,43 @@
 //! A list, as chunks of JSON.
 
-use std::{sync::Arc, vec};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::json;
 
-use super::{Parts, put, table_head};
+use super::{
+    SMALL_CHUNK_BYTES,
+    parts::{Parts, table_head},
+    unsent::{Outdated, Unsent},
+};
 use crate::{
     api::Form,
-    feed::{Listing, Object, ResourceType, kind::type_prefix},
-    stream::Charge,
+    feed::{Listing, ResourceType, kind::type_prefix},
+    stream::Budget,
 };
 
-/// Each chunk costs a switch between tasks, and a stalled reader pins two of them.
+/// Each chunk costs a switch between tasks, and a stalled reader holds two of them.
 const CHUNK_BYTES: usize = 240 * 1024;
+const TAIL: &[u8] = b"]}\n";
 
 pub struct ListEncoder {
     kind: Arc<ResourceType>,
     form: Form,
     head: Option<String>,
-    objects: vec::IntoIter<Arc<Object>>,
-    _charge: Option<Charge>,
+    unsent: Unsent,
+    /// How much of the next object has been written. A large one is spread over chunks.
+    offset: usize,
+    /// No less than all chunks together.
+    length: usize,
 }
 
 impl ListEncoder {
-    pub fn new(kind: Arc<ResourceType>, form: Form, listing: Listing, continue_token: Option<String>) -> Self {
+    pub fn new(
+        kind: Arc<ResourceType>,
+        form: Form,
+        listing: Listing,
+        continue_token: Option<String>,
+        budget: &Arc<Budget>,
+    ) -> Self {
         // An aggregated API need not have Tables. Clients then take plain objects, as they would from the server.
         let lacks_rows = form.is_table() && listing.presentation.columns.is_none() && !listing.objects.is_empty();
         let form = if lacks_rows { Form::Object } else { form };
@@ -47,47 +60,52 @@ impl ListEncoder {
             Form::Metadata(version) => list_head(type_prefix("PartialObjectMetadataList", version.api_version())),
             Form::Table(version, _) => table_head(version, &metadata, listing.presentation.columns.as_deref()),
         };
-        Self { kind, form, head: Some(head), objects: listing.objects.into_iter(), _charge: listing.charge }
+        let items = listing.objects.iter().map(|object| Parts::of(object).length(form) + 1);
+        let length = head.len() + items.sum::<usize>() + TAIL.len();
+        drop(listing.charge);
+        Self { kind, form, head: Some(head), unsent: Unsent::new(listing.objects, budget), offset: 0, length }
     }
 
-    /// Roughly, and only counted up to `limit`.
-    pub fn is_larger_than(&self, limit: usize) -> bool {
-        let mut total = 0;
-        self.objects.as_slice().iter().any(|object| {
-            total += if self.form == Form::Object { object.json() } else { object.metadata_json() }.len();
-            total > limit
-        })
+    /// Roughly.
+    pub fn length(&self) -> usize {
+        self.length
     }
 
     pub fn is_finished(&self) -> bool {
-        self.head.is_none() && self.objects.len() == 0
+        self.head.is_none() && self.unsent.len() == 0
     }
-}
 
-impl Iterator for ListEncoder {
-    type Item = Bytes;
-
-    fn next(&mut self) -> Option<Bytes> {
+    pub fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, Outdated> {
         if self.is_finished() {
-            return None;
+            return Ok(None);
         }
-        let first_size = self.objects.as_slice().first().map_or(0, |object| object.size());
-        let mut out = Vec::with_capacity((1024 + first_size * self.objects.len()).min(CHUNK_BYTES + 16 * 1024));
-        put(&mut out, &[self.head.take().unwrap_or_default().as_bytes()]);
-        while out.len() < CHUNK_BYTES
-            && let Some(object) = self.objects.next()
+        let size = if self.unsent.budget().is_exceeded() { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
+        let mut out = Vec::with_capacity(self.length.min(size + TAIL.len()));
+        out.extend(self.head.take().unwrap_or_default().bytes());
+        while out.len() < size
+            && let Some((object, _)) = self.unsent.peek()?
         {
+            let (mut skip, began, mut length) = (self.offset, out.len(), 0);
+            let mut put = |piece: &[u8]| {
+                let rest = piece.get(skip..).unwrap_or_default();
+                (skip, length) = (skip.saturating_sub(piece.len()), length + piece.len());
+                out.extend_from_slice(&rest[..rest.len().min(size - out.len())]);
+            };
             match object.json().strip_prefix(self.kind.json_prefix.as_bytes()) {
-                Some(rest) if self.form == Form::Object => put(&mut out, &[b"{", rest]),
-                _ => Parts::of(&object).write(&mut out, self.form),
+                Some(rest) if self.form == Form::Object => [b"{", rest].into_iter().for_each(&mut put),
+                _ => Parts::of(&object).write(self.form, &mut put),
             }
-            if self.objects.len() > 0 {
-                out.push(b',');
+            put(if self.unsent.len() > 1 { b"," } else { b"" });
+            self.offset += out.len() - began;
+            if self.offset == length {
+                self.offset = 0;
+                self.unsent.advance();
             }
         }
         if self.is_finished() {
-            put(&mut out, &[b"]}\n"]);
+            out.extend_from_slice(TAIL);
         }
-        Some(out.into())
+        self.length = self.length.saturating_sub(out.len());
+        Ok(Some(out))
     }
 }

@@ -1,177 +1,168 @@
 //! A watch, as chunks of whole JSON lines.
 
-use std::{sync::Arc, vec};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::{Value, value::RawValue};
 
-use super::Parts;
+use super::{
+    SMALL_CHUNK_BYTES,
+    lines::LineWriter,
+    parts::Parts,
+    unsent::{Outdated, Unsent},
+};
 use crate::{
     api::Form,
-    feed::{
-        Listing, Object, Presentation, ResourceType, Subscription,
-        event::{Change, Event},
-        subscribers::Item,
-    },
-    stream::Charge,
+    feed::{Listing, Object, ResourceType, Subscription, event::Change, fan_out::Item},
+    stream::{Budget, Control, Ending},
 };
 
-/// Large enough to amortise a write, and small enough that a stalled reader pins little.
+/// Large enough to amortise a write, and small enough that a stalled reader holds little.
 const CHUNK_BYTES: usize = 60 * 1024;
 
 pub struct WatchEncoder {
-    kind: Arc<ResourceType>,
-    form: Form,
-    presentation: Arc<Presentation>,
-    columns_sent: bool,
+    lines: LineWriter,
+    control: Arc<Control>,
+    budget: Arc<Budget>,
     initial: Option<Box<InitialState>>,
     subscription: Option<Subscription>,
+    /// Taken from the mailbox, but too large for the last chunk.
+    put_back: Option<Item>,
 }
 
 struct InitialState {
-    objects: vec::IntoIter<Arc<Object>>,
+    unsent: Unsent,
     revision: u64,
     end_bookmark: bool,
-    _charge: Option<Charge>,
+}
+
+pub enum Next {
+    /// With the highest revision in it.
+    Chunk(Bytes, u64),
+    /// All that was queued has been sent.
+    Idle,
+    /// The next line is large, and the tenant is over its budget. The control is woken when that ends.
+    NoRoom,
+}
+
+/// A chunk that is being filled.
+struct Chunk {
+    out: Vec<u8>,
+    size: usize,
+    revision: u64,
+}
+
+impl Chunk {
+    /// A line that is larger than a chunk goes alone.
+    fn takes(&self, length: usize) -> bool {
+        self.out.is_empty() || self.out.len() + length <= self.size
+    }
 }
 
 impl WatchEncoder {
     /// Without a subscription there are no events.
-    pub fn new(kind: Arc<ResourceType>, form: Form, subscription: Option<Subscription>) -> Self {
-        let presentation = subscription.as_ref().map(|it| it.feed.presentation()).unwrap_or_default();
-        Self { kind, form, presentation, columns_sent: false, initial: None, subscription }
+    pub fn new(
+        kind: Arc<ResourceType>,
+        form: Form,
+        subscription: Option<Subscription>,
+        control: Arc<Control>,
+        budget: Arc<Budget>,
+    ) -> Self {
+        let mut lines = LineWriter::new(kind, form);
+        subscription.as_ref().inspect(|subscription| lines.learn(&subscription.presentation()));
+        Self { lines, control, budget, initial: None, subscription, put_back: None }
     }
 
     /// Starts the watch with an ADDED for each object, and with the bookmark that closes those if `end_bookmark`.
     pub fn start_with(&mut self, state: Listing, end_bookmark: bool) {
-        let Listing { objects, revision, charge, .. } = state;
-        self.initial =
-            Some(Box::new(InitialState { objects: objects.into_iter(), revision, end_bookmark, _charge: charge }));
+        self.lines.learn(&state.presentation);
+        drop(state.charge);
+        let unsent = Unsent::new(state.objects, &self.budget);
+        self.initial = Some(Box::new(InitialState { unsent, revision: state.revision, end_bookmark }));
     }
 
-    /// What is ready to be sent, and the highest revision in it.
-    pub fn next_chunk(&mut self) -> Option<(Bytes, u64)> {
-        let mut out = Vec::new();
-        if let Some(mut initial) = self.initial.take() {
-            while out.len() < CHUNK_BYTES
-                && let Some(object) = initial.objects.next()
-            {
-                self.write_change(&mut out, Change::Added, &object);
-            }
-            let revision = initial.revision;
-            if initial.objects.len() > 0 {
-                self.initial = Some(initial);
-            } else if initial.end_bookmark {
-                self.write_bookmark(&mut out, revision, true);
-            }
-            if !out.is_empty() {
-                return Some((out.into(), revision));
+    pub fn next_chunk(&mut self) -> Next {
+        let size = if self.budget.is_exceeded() { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
+        let mut chunk = Chunk { out: Vec::new(), size, revision: 0 };
+        let outcome = match self.fill_with_state(&mut chunk) {
+            Ok(()) if self.initial.is_none() => self.fill_with_events(&mut chunk),
+            other => other.map(|()| None),
+        };
+        match outcome {
+            Ok(Some(frame)) => Next::Chunk(frame, chunk.revision),
+            Ok(None) if !chunk.out.is_empty() => Next::Chunk(self.budget.hold(chunk.out), chunk.revision),
+            Ok(None) if self.initial.is_some() || self.put_back.is_some() => Next::NoRoom,
+            Ok(None) => Next::Idle,
+            Err(Outdated) => {
+                self.control.end(Ending::TooOld);
+                Next::NoRoom
             }
         }
-        let mut revision = None;
-        while out.len() < CHUNK_BYTES
-            && let Some((item, more)) = self.subscription.as_ref()?.subscriber.take()
-        {
-            match item {
-                Item::Bookmark(position) => {
-                    self.write_bookmark(&mut out, position, false);
-                    revision = Some(position);
-                }
-                Item::Event(event, seen) => {
-                    let frame = self.frame(&event, seen);
-                    if out.is_empty() && !more {
-                        return Some((frame, event.object.revision));
-                    }
-                    out.extend_from_slice(&frame);
-                    revision = Some(event.object.revision);
-                }
-            }
-        }
-        revision.map(|revision| (out.into(), revision))
     }
 
     pub fn bookmark(&mut self, revision: u64) -> Bytes {
         let mut out = Vec::new();
-        self.write_bookmark(&mut out, revision, false);
-        out.into()
+        self.lines.bookmark(&mut out, revision, false);
+        self.budget.hold(out)
     }
 
-    fn frame(&mut self, event: &Event, seen: Change) -> Bytes {
-        let (form, shareable) = (self.form, self.columns_sent || !self.form.is_table());
-        let mut build = || {
-            let mut out = Vec::with_capacity(event.object.size() + 32);
-            match &event.previous {
-                Some(previous) if seen == Change::Deleted && event.change != Change::Deleted => {
-                    let left = self.with_age_of(previous.at_revision(event.object.revision), &event.object);
-                    self.write_change(&mut out, seen, &left);
-                }
-                _ => self.write_change(&mut out, seen, &event.object),
+    /// A line is never cut, so a large object that is not paid for yet has to wait for room in the budget.
+    fn may_write(&self, chunk: &Chunk, object: &Object, is_paid_for: bool) -> bool {
+        let length = Parts::of(object).length(self.lines.form);
+        chunk.takes(length)
+            && (is_paid_for || length <= SMALL_CHUNK_BYTES || self.budget.has_room_or_wake(&self.control))
+    }
+
+    fn fill_with_state(&mut self, chunk: &mut Chunk) -> Result<(), Outdated> {
+        let Some(mut initial) = self.initial.take() else { return Ok(()) };
+        chunk.revision = initial.revision;
+        while let Some((object, is_paid_for)) = initial.unsent.peek()? {
+            if !self.may_write(chunk, &object, is_paid_for) {
+                self.initial = Some(initial);
+                return Ok(());
             }
-            Bytes::from(out)
-        };
-        if !shareable {
-            return build();
+            self.lines.change(&mut chunk.out, Change::Added, &object);
+            initial.unsent.advance();
         }
-        if form == Form::Object && seen == event.change {
-            return event.frames.plain.get_or_init(build).clone();
+        if initial.end_bookmark {
+            self.lines.bookmark(&mut chunk.out, initial.revision, true);
         }
-        let mut others = event.frames.others.lock();
-        if let Some((_, _, frame)) = others.iter().find(|built| (built.0, built.1) == (form, seen)) {
-            return frame.clone();
+        Ok(())
+    }
+
+    fn take(&mut self) -> Option<(Item, bool)> {
+        self.put_back.take().map(|item| (item, true)).or_else(|| self.subscription.as_ref()?.subscriber.take())
+    }
+
+    /// Returns a shared frame if that is the whole chunk.
+    fn fill_with_events(&mut self, chunk: &mut Chunk) -> Result<Option<Bytes>, Outdated> {
+        while let Some((item, more)) = self.take() {
+            match &item {
+                Item::Columns(presentation) => self.lines.learn(presentation),
+                Item::Bookmark(position) => {
+                    self.lines.bookmark(&mut chunk.out, *position, false);
+                    chunk.revision = *position;
+                }
+                Item::Live(delivery, seen) if chunk.takes(delivery.event.object.size()) => {
+                    let frame = self.lines.live_event(delivery, *seen);
+                    chunk.revision = delivery.event.object.revision;
+                    if chunk.out.is_empty() && (!more || frame.len() > SMALL_CHUNK_BYTES) {
+                        return Ok(Some(frame));
+                    }
+                    chunk.out.extend_from_slice(&frame);
+                }
+                Item::Past(event, seen)
+                    if let event = event.upgrade().ok_or(Outdated)?
+                        && self.may_write(chunk, &event.object, false) =>
+                {
+                    self.lines.past_event(&mut chunk.out, &event, *seen);
+                    chunk.revision = event.object.revision;
+                }
+                Item::Live(..) | Item::Past(..) => {
+                    self.put_back = Some(item);
+                    break;
+                }
+            }
         }
-        let frame = build();
-        others.push((form, seen, frame.clone()));
-        frame
-    }
-
-    /// A cached row's Age is as old as the row, so the row of a previous state takes it from the current one.
-    fn with_age_of(&self, mut previous: Object, current: &Object) -> Object {
-        let cells = |object: &Object| {
-            let cells = object.row.strip_prefix("\"cells\":")?;
-            serde_json::Deserializer::from_str(cells).into_iter::<Vec<Box<RawValue>>>().next()?.ok()
-        };
-        if self.form.is_table()
-            && let Some(age) = self.columns().iter().position(|column| column["name"] == "Age")
-            && let (Some(mut old), Some(new)) = (cells(&previous), cells(current))
-            && let (Some(old_age), Some(new_age)) = (old.get_mut(age), new.get(age))
-        {
-            old_age.clone_from(new_age);
-            previous.row = format!("\"cells\":{}", serde_json::to_string(&old).unwrap_or_default()).into();
-        }
-        previous
-    }
-
-    fn columns(&self) -> Vec<Value> {
-        self.presentation.columns.as_deref().and_then(|columns| serde_json::from_str(columns).ok()).unwrap_or_default()
-    }
-
-    fn write(&mut self, out: &mut Vec<u8>, event_type: &str, parts: &Parts<'_>, revision: u64) {
-        let columns = self.presentation.columns.as_deref().filter(|_| !self.columns_sent);
-        parts.write_event(out, event_type, self.form, revision, columns);
-        self.columns_sent = true;
-    }
-
-    fn write_change(&mut self, out: &mut Vec<u8>, change: Change, object: &Object) {
-        let event_type = match change {
-            Change::Added => "ADDED",
-            Change::Modified => "MODIFIED",
-            Change::Deleted => "DELETED",
-        };
-        self.write(out, event_type, &Parts::of(object), object.revision);
-    }
-
-    fn write_bookmark(&mut self, out: &mut Vec<u8>, revision: u64, ends_initial_events: bool) {
-        let annotations =
-            if ends_initial_events { r#","annotations":{"k8s.io/initial-events-end":"true"}"# } else { "" };
-        let metadata = format!(r#"{{"resourceVersion":"{revision}"{annotations}}}"#);
-        let json = format!(r#"{}"metadata":{metadata}}}"#, self.kind.json_prefix);
-        let cells = if self.form.is_table() { self.columns().len() } else { 0 };
-        let row = format!("\"cells\":{}", Value::from(vec![""; cells]));
-        self.write(
-            out,
-            "BOOKMARK",
-            &Parts { json: json.as_bytes(), metadata: metadata.as_bytes(), row: &row },
-            revision,
-        );
+        Ok(None)
     }
 }

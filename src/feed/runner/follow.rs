@@ -11,6 +11,7 @@ use crate::{
     feed::{
         Feed,
         event::Change,
+        room::Room,
         wire::{self, Lines, TABLE, UpstreamEvent},
     },
     metrics::Raised,
@@ -23,6 +24,8 @@ const SHORT_WATCH: Duration = Duration::from_secs(3);
 const OVERDUE: Duration = Duration::from_secs(3);
 /// Events of one revision are sent together, so this much silence ends them.
 const BATCH_QUIET: Duration = Duration::from_millis(250);
+/// A watch that fails within this time, and before any event, may have met something that it cannot get past.
+const AT_ONCE: Duration = Duration::from_secs(3);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,10 +66,38 @@ async fn open(feed: &Feed, position: u64, length: Duration, as_table: bool) -> R
     Ok(within(OPEN_TIMEOUT.min(length + OVERDUE), opening).await?.into_body())
 }
 
-pub(super) async fn watch(feed: &Feed, mut phase: Phase, retries: &mut Retries) -> Result<Ended, UpstreamError> {
-    let (length, position) = (length_of_watch(feed, phase), feed.stats().position);
-    let (as_table, opened) = (feed.presentation().columns.is_some(), Instant::now());
-    let mut body = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
+pub(super) async fn watch(
+    feed: &Feed,
+    room: &Room,
+    phase: Phase,
+    retries: &mut Retries,
+) -> Result<Ended, UpstreamError> {
+    let (length, position, opened) = (length_of_watch(feed, phase), feed.stats().position, Instant::now());
+    let as_table = feed.presentation().columns.is_some();
+    let body = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
+    let outcome = follow(feed, room, Watch { body, length, position, opened, as_table }, phase, retries).await;
+    if outcome.as_ref().is_err_and(|error| error.refusal().is_none() || error.may_be_about_content()) {
+        retries.note_break(feed.stats().position > position || opened.elapsed() > AT_ONCE);
+    }
+    outcome
+}
+
+struct Watch {
+    body: Body,
+    length: Duration,
+    position: u64,
+    opened: Instant,
+    as_table: bool,
+}
+
+async fn follow(
+    feed: &Feed,
+    room: &Room,
+    watch: Watch,
+    mut phase: Phase,
+    retries: &mut Retries,
+) -> Result<Ended, UpstreamError> {
+    let Watch { mut body, length, position, opened, as_table } = watch;
     let _counted = Raised::new(&feed.context.metrics.upstream_watches);
     // RBAC is trusted again only once what it missed has arrived.
     if feed.observer.is_none() || phase == Phase::Current {
@@ -100,9 +131,8 @@ pub(super) async fn watch(feed: &Feed, mut phase: Phase, retries: &mut Retries) 
             }
         };
         last_heard = Instant::now();
-        // What ends a watch that worked is a new failure, not one more of the last.
-        if retries.is_being_refused() && opened.elapsed() > Duration::from_secs(1) {
-            *retries = Retries::new();
+        if opened.elapsed() > Duration::from_secs(1) {
+            retries.note_answer();
         }
         let Some(frame) = frame.transpose().map_err(SendError::unanswered)? else { break };
         lines.push(frame.data_ref().map_or(&[], |data| data))?;
@@ -113,6 +143,7 @@ pub(super) async fn watch(feed: &Feed, mut phase: Phase, retries: &mut Retries) 
                     let may_go_on = change == Change::Deleted && feed.kind.deletions_share_revisions();
                     expiring = may_go_on.then_some(object.revision);
                     feed.apply(change, object);
+                    room.keep_limit();
                 }
                 UpstreamEvent::Bookmark(revision) => {
                     feed.advance(revision);

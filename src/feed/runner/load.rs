@@ -1,52 +1,109 @@
-//! Listing all of a feed's objects.
+//! Listing all of a feed's objects, or those of a namespace that it has left out.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Failure;
 use crate::{
     api::escape,
     feed::{
-        Feed, NoFeed,
-        store::Objects,
-        wire::{self, PAGE_SIZE, TABLE_OR_JSON},
+        Feed, Object,
+        room::Room,
+        store::Compartment,
+        wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
     },
-    upstream::within,
+    stream::Charge,
+    upstream::{JSON, UpstreamError, within},
 };
 
 /// The server's own limit for a request.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Builds the new objects aside, so that readers only ever see a whole set.
-pub(super) async fn replace_objects(feed: &Feed, at: Option<u64>) -> Result<(), Failure> {
-    let Feed { kind, context, observer, .. } = feed;
+/// Replaces the objects with those at `origin`, or with the current ones. The server's Tables can fail where its plain
+/// lists work.
+pub(super) async fn replace_objects(
+    feed: &Feed,
+    room: &Room,
+    origin: Option<u64>,
+    as_table: bool,
+) -> Result<(), UpstreamError> {
     let began = Instant::now();
-    let present = if at.is_some() { feed.probe().await? } else { 0 };
-    let (old, own_bytes) = (feed.objects(), feed.stats().bytes);
-    let (mut objects, mut bytes) = (Objects::new(), 0);
-    let exact = |revision: u64| format!("&resourceVersionMatch=Exact&resourceVersion={}", revision.min(present));
-    let mut start = at.map(exact).unwrap_or_default();
+    let present = if origin.is_some() { feed.probe().await? } else { 0 };
+    feed.mark_anchored();
+    let at = origin.map(|origin| origin.min(present));
+    let attempt = async |as_table| {
+        let load = |object| {
+            feed.load(object);
+            room.keep_limit();
+            Ok(())
+        };
+        list(feed, "", at, as_table, load).await.inspect_err(|_| feed.abandon_list())
+    };
+    let end = match attempt(as_table).await {
+        Err(error) if as_table && error.may_be_about_content() => attempt(false).await?,
+        outcome => outcome?,
+    };
+    feed.finish_list(end.known_revision()?, present, end.presentation);
+    if origin.is_none() {
+        feed.mark_complete(began);
+    }
+    Ok(())
+}
+
+/// Tries to hold a namespace again in at most `room` bytes. The feed's events go on meanwhile.
+pub(in crate::feed) async fn take_back(feed: &Feed, namespace: &str, room: usize) -> Option<()> {
+    feed.catch_up().await.ok()?;
+    let (revision, as_table) = (feed.stats().position, feed.presentation().columns.is_some());
+    let (mut objects, mut charge) = (Compartment::default(), Charge::new(feed.context.memory.clone()));
+    let keep = |object: Object| {
+        let is_fit = object.is_readable() && objects.bytes + object.size() <= room;
+        objects.insert(Arc::new(object));
+        charge.set(objects.bytes);
+        is_fit.then_some(()).ok_or_else(|| UpstreamError::unavailable("it still cannot be held"))
+    };
+    list(feed, namespace, Some(revision), as_table, keep).await.ok()?;
+    drop(charge);
+    feed.take_back(namespace, objects, revision)
+}
+
+/// Returns the end of the last page.
+async fn list(
+    feed: &Feed,
+    namespace: &str,
+    at: Option<u64>,
+    as_table: bool,
+    mut take: impl FnMut(Object) -> Result<(), UpstreamError>,
+) -> Result<PageEnd, UpstreamError> {
+    let Feed { kind, context, observer, .. } = feed;
+    let mut limit = format!("&limit={PAGE_SIZE}");
+    let mut start =
+        at.map(|revision| format!("&resourceVersionMatch=Exact&resourceVersion={revision}")).unwrap_or_default();
     loop {
-        let target = format!("{}?includeObject=Object&limit={PAGE_SIZE}{start}", kind.key.path(""));
-        let fetch = wire::fetch_page(&context.upstream, feed.lane(), kind, &target, TABLE_OR_JSON);
-        let page = within(PAGE_TIMEOUT, fetch).await?;
-        let revision = page.known_revision()?;
-        for object in page.objects {
-            bytes += object.size();
-            let object = old.get(object.key()).filter(|old| ***old == object).cloned().unwrap_or_else(|| object.into());
-            objects.insert(object.key.clone(), object);
-        }
-        if observer.is_none() && !context.has_room_for(bytes.saturating_sub(own_bytes)) {
-            return Err(Failure::Stop(NoFeed::TooLarge));
-        }
-        if page.next.is_empty() {
-            feed.replace(&objects, revision, present, page.presentation);
-            if at.is_none() {
-                feed.mark_complete(began);
+        let target = format!("{}?includeObject=Object{limit}{start}", kind.key.path(namespace));
+        let reading = async {
+            let accept = if as_table { TABLE_OR_JSON } else { JSON };
+            let mut page = PageReader::new(kind, context.upstream.open(None, feed.lane(), &target, accept).await?);
+            while let Some(object) = page.next().await? {
+                match object {
+                    Ok(object) => take(object)?,
+                    Err(error) if observer.is_some() => {
+                        tracing::error!(resource = %kind.key, %error, "an RBAC object without a readable name grants nothing");
+                    }
+                    Err(error) => return Err(error),
+                }
+                tokio::task::coop::consume_budget().await;
             }
-            return Ok(());
+            page.finish().await
+        };
+        let end = within(PAGE_TIMEOUT, reading).await?;
+        if end.next.is_empty() {
+            return end.known_revision().map(|_| end);
         }
-        start = format!("&continue={}", escape(&page.next));
+        let next = format!("&continue={}", escape(&end.next));
+        // The server's tokens cannot spell a name that is not UTF-8, so a page of such names leads back to itself.
+        if next == start {
+            limit.clear();
+        }
+        start = next;
     }
 }

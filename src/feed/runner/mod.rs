@@ -6,11 +6,12 @@ mod retries;
 
 use std::sync::Arc;
 
+pub(super) use self::load::take_back;
 use self::{
     follow::{Ended, Phase},
     retries::Retries,
 };
-use super::{Feed, LookupError, NoFeed, catalog};
+use super::{Feed, LookupError, NoFeed, catalog, room::Room};
 use crate::upstream::{Refusal, UpstreamError};
 
 enum State {
@@ -44,11 +45,11 @@ impl From<UpstreamError> for Failure {
     }
 }
 
-pub(super) async fn run(feed: Arc<Feed>, origin: Option<u64>) {
+pub(super) async fn run(feed: Arc<Feed>, room: Arc<Room>, origin: Option<u64>) {
     let running = async {
         let mut state = origin.map_or_else(|| State::Listing(Retries::new()), |origin| State::Starting { origin });
         loop {
-            state = match state.advance(&feed).await {
+            state = match state.advance(&feed, &room).await {
                 State::Stopped(reason) => return feed.stop(reason),
                 next => next,
             };
@@ -62,18 +63,18 @@ pub(super) async fn run(feed: Arc<Feed>, origin: Option<u64>) {
 }
 
 impl State {
-    async fn advance(self, feed: &Feed) -> Self {
+    async fn advance(self, feed: &Feed, room: &Room) -> Self {
         match self {
-            Self::Starting { origin } => match list(feed, Some(origin)).await {
+            Self::Starting { origin } => match list(feed, room, Some(origin), true).await {
                 Ok(()) => Self::Watching(Phase::Current, Retries::new()),
                 Err(Failure::Retry(_)) => Self::Listing(Retries::new()),
                 Err(Failure::Stop(reason)) => Self::Stopped(reason),
             },
-            Self::Listing(retries) => match list(feed, None).await {
+            Self::Listing(retries) => match list(feed, room, None, retries.trusts_tables()).await {
                 Ok(()) => Self::Watching(Phase::Current, retries),
                 Err(failure) => Self::after(failure, true, retries),
             },
-            Self::Watching(phase, mut retries) => match follow::watch(feed, phase, &mut retries).await {
+            Self::Watching(phase, mut retries) => match follow::watch(feed, room, phase, &mut retries).await {
                 Ok(Ended::OnTime) if feed.kind.definition.is_some() => Self::Verifying(retries),
                 Ok(Ended::OnTime) => Self::Watching(Phase::Current, retries),
                 Ok(Ended::ForBookmark(phase)) => Self::Watching(phase, retries),
@@ -86,7 +87,7 @@ impl State {
                 Err(failure) => Self::after(failure, false, retries),
             },
             Self::Failed { error, must_list, mut retries } => match retries.pause(feed, &error).await {
-                Ok(()) if must_list => Self::Listing(retries),
+                Ok(()) if must_list || retries.is_stuck() => Self::Listing(retries),
                 Ok(()) => Self::Verifying(retries),
                 Err(reason) => Self::Stopped(reason),
             },
@@ -104,10 +105,10 @@ impl State {
     }
 }
 
-async fn list(feed: &Feed, at: Option<u64>) -> Result<(), Failure> {
+async fn list(feed: &Feed, room: &Room, origin: Option<u64>, as_table: bool) -> Result<(), Failure> {
     feed.mark_down(None);
     verify_definition(feed).await?;
-    load::replace_objects(feed, at).await
+    Ok(load::replace_objects(feed, room, origin, as_table).await?)
 }
 
 async fn verify(feed: &Feed) -> Result<(), Failure> {

@@ -1,10 +1,12 @@
 //! One feed, as its readers and its runner share it.
 
 mod barrier;
+mod loading;
+mod memory;
+mod reads;
 mod updates;
 
 use std::{
-    collections::VecDeque,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -15,16 +17,13 @@ use tokio::{
     time::Instant,
 };
 
+pub(super) use self::memory::Part;
 use super::{
-    Filter, Listing, NoFeed, Object, Page, Presentation, ResourceType, Scope, Watcher,
-    context::Context,
-    probe::SharedProbe,
-    store::{Objects, Store},
-    subscribers::{Id, Subscriber, Subscribers},
+    NoFeed, Object, Presentation, ResourceType, context::Context, fan_out::Audiences, probe::SharedProbe, store::Store,
 };
 use crate::{
     api::Status,
-    stream::{Budget, Charge, Ending},
+    stream::Charge,
     upstream::{Affinity, Lane, UpstreamError},
 };
 
@@ -54,9 +53,13 @@ pub struct Feed {
 
 struct State {
     store: Store,
+    /// The objects of a list that is in progress.
+    loading: loading::Loading,
     memory: Charge,
     presentation: Arc<Presentation>,
-    subscribers: Subscribers,
+    audiences: Audiences,
+    /// Whether the revision of its first list is fixed.
+    anchored: bool,
     started: bool,
     down_since: Option<Instant>,
     failure: Option<UpstreamError>,
@@ -71,9 +74,16 @@ struct State {
     restored: bool,
 }
 
+impl State {
+    fn update_charge(&mut self) {
+        self.memory.set(self.store.weight() + self.loading.new_bytes());
+    }
+}
+
 pub struct FeedStats {
     pub objects: usize,
     pub bytes: usize,
+    pub namespaces_left_out: usize,
     pub watchers: usize,
     pub position: u64,
     pub started: bool,
@@ -85,9 +95,11 @@ impl Feed {
     pub(super) fn new(kind: Arc<ResourceType>, context: Arc<Context>, observer: Option<Arc<dyn Observer>>) -> Self {
         let state = State {
             store: Store::default(),
-            memory: Charge::new(context.memory.clone()),
+            loading: loading::Loading::default(),
+            memory: Charge::new(if observer.is_some() { &context.rbac_memory } else { &context.memory }.clone()),
             presentation: Arc::default(),
-            subscribers: Subscribers::default(),
+            audiences: Audiences::default(),
+            anchored: false,
             started: false,
             down_since: Some(Instant::now()),
             failure: None,
@@ -118,9 +130,10 @@ impl Feed {
     pub fn stats(&self) -> FeedStats {
         let state = self.state.lock();
         FeedStats {
-            objects: state.store.objects.len(),
-            bytes: state.store.bytes,
-            watchers: state.subscribers.len(),
+            objects: state.store.shelf.len,
+            bytes: state.store.shelf.bytes,
+            namespaces_left_out: state.store.left_out.len(),
+            watchers: state.audiences.watchers,
             position: state.store.position,
             started: state.started,
             down_for: state.down_since.map(|since| since.elapsed()),
@@ -152,58 +165,9 @@ impl Feed {
         Ok(())
     }
 
-    /// `None` if the page's revision is not held.
-    pub fn list(&self, scope: &Scope, filter: &Filter, page: Page<'_>) -> Option<Listing> {
-        let mut state = self.state.lock();
-        state.last_used = Instant::now();
-        let revision = page.revision.unwrap_or(state.store.position);
-        let snapshot = state.store.snapshot(revision, scope).filter(|_| state.started)?;
-        let presentation = state.presentation.clone();
-        drop(state);
-        let (objects, rest) = snapshot.select(scope, filter, page);
-        let remaining = (rest > 0 && filter.is_empty()).then_some(rest);
-        Some(Listing { revision, objects, has_more: rest > 0, remaining, presentation, charge: None })
-    }
-
-    pub(super) fn subscribe(&self, watcher: Watcher, budget: Arc<Budget>) -> (Id, Arc<Subscriber>) {
-        let mut state = self.state.lock();
-        let mut replay = VecDeque::new();
-        match state.store.events_after(watcher.after, &watcher.scope) {
-            _ if self.stopped.get().is_some() => watcher.control.end(Ending::FeedStopped),
-            None => watcher.control.end(Ending::TooOld),
-            Some(events) => {
-                let in_scope =
-                    events.filter(|event| watcher.scope.contains(event.object.namespace(), event.object.name()));
-                replay.extend(in_scope.cloned());
-            }
-        }
-        if watcher.control.ending() == Some(Ending::TooOld) {
-            state.expired = state.expired.max(watcher.after);
-        }
-        let subscriber = Arc::new(Subscriber::new(watcher, replay, Charge::new(budget)));
-        (state.subscribers.insert(&subscriber), subscriber)
-    }
-
-    /// Whether a watch from `revision` is too old, and some client may just have been told so.
-    pub fn has_expired(&self, revision: u64, scope: &Scope) -> bool {
-        let state = self.state.lock();
-        revision <= state.expired && state.store.events_after(revision, scope).is_none()
-    }
-
-    pub(super) fn unsubscribe(&self, id: Id) {
-        let mut state = self.state.lock();
-        state.subscribers.remove(id);
-        state.last_used = Instant::now();
-    }
-
-    pub(super) fn finish(&self, subscriber: &Subscriber, ending: Ending) {
-        let state = self.state.lock();
-        subscriber.bookmark(state.store.position);
-        subscriber.watcher.control.end(ending);
-    }
-
-    pub(super) fn objects(&self) -> Objects {
-        self.state.lock().store.objects.clone()
+    /// Returns once a list that begins now cannot be older than the feed's first.
+    pub(super) async fn until_anchored(&self) {
+        self.until(|state| state.anchored || state.started).await;
     }
 
     pub(super) async fn until_started(&self) -> Result<(), NoFeed> {

@@ -2,16 +2,11 @@
 
 use std::sync::Arc;
 
-use imbl::ordmap::DiffItem;
 use tokio::time::Instant;
 
 use super::Feed;
 use crate::{
-    feed::{
-        NoFeed, Object, Presentation,
-        event::Change,
-        store::{Objects, Store},
-    },
+    feed::{NoFeed, Object, event::Change, fan_out::Notice},
     stream::Ending,
     upstream::UpstreamError,
 };
@@ -21,6 +16,11 @@ impl Feed {
         let mut state = self.state.lock();
         state.started = true;
         (state.down_since, state.failure) = (None, None);
+        self.progress.send_replace(());
+    }
+
+    pub(in crate::feed) fn mark_anchored(&self) {
+        self.state.lock().anchored = true;
         self.progress.send_replace(());
     }
 
@@ -43,22 +43,34 @@ impl Feed {
         if let Some(observer) = &self.observer {
             observer.changed(&[(&object, change != Change::Deleted)], object.revision);
         }
+        if self.must_leave_out(&object) {
+            self.leave_out(object.namespace());
+        }
         let config = self.context.config.load();
         let mut state = self.state.lock();
         let shares_revision = change == Change::Deleted && self.kind.deletions_share_revisions();
         // A watch that was reopened in the middle of a revision repeats its first part.
-        if shares_revision && !state.store.objects.contains_key(object.key()) {
+        let is_repeat = shares_revision
+            && state.store.shelf.counterpart(&object).is_none()
+            && !state.store.left_out.contains_key(object.namespace());
+        if is_repeat || self.stopped.get().is_some() {
             return;
         }
         let event = state.store.apply(change, object);
         state.store.position -= u64::from(shares_revision);
-        state.store.trim_history(config.cache.history_bytes);
-        let bytes = state.store.bytes;
-        state.memory.set(bytes);
-        let recipients = state.subscribers.deliver(&event, config.cache.watch_backlog_bytes);
+        state.store.history.trim_to(config.cache.history_bytes.min(config.cache.max_bytes / 4));
+        state.update_charge();
+        state.audiences.publish(&event);
         self.progress.send_replace(());
         self.context.metrics.feed_events.inc();
-        self.context.metrics.deliveries.inc_by(recipients);
+    }
+
+    /// Whether the object's namespace has to go to the API server, since selectors cannot be tested on it here.
+    pub(super) fn must_leave_out(&self, object: &Object) -> bool {
+        if !object.is_readable() {
+            tracing::error!(resource = %self.kind.key, object = ?object.key(), "an object's labels cannot be read");
+        }
+        !object.is_readable() && self.observer.is_none()
     }
 
     pub(in crate::feed) fn advance(&self, revision: u64) {
@@ -67,67 +79,21 @@ impl Feed {
         self.progress.send_replace(());
     }
 
-    /// Swaps in a new list. A watcher stays open only if it provably missed nothing that lasted.
-    pub(in crate::feed) fn replace(
-        &self,
-        objects: &Objects,
-        revision: u64,
-        readable_from: u64,
-        presentation: Presentation,
-    ) {
-        let old = self.objects();
-        let mut differences: Vec<(&Object, bool)> = Vec::new();
-        for difference in old.diff(objects) {
-            match difference {
-                DiffItem::Add(_, new) => differences.push((new, true)),
-                DiffItem::Remove(_, old) => differences.push((old, false)),
-                DiffItem::Update { old: (_, old), new: (_, new) } => differences.extend([(&**old, false), (new, true)]),
-            }
-        }
-        let restored = self.was_restored() || revision < self.stats().position;
-        if let Some(observer) = &self.observer {
-            let lasting = differences.iter().filter(|(object, exists)| *exists || !objects.contains_key(object.key()));
-            observer.changed(&lasting.copied().collect::<Vec<_>>(), revision);
-            observer.listed(revision, restored);
-        }
-        let store = Store::new(objects.clone(), revision);
-
-        let mut state = self.state.lock();
-        for (object, _) in &differences {
-            let affected = state.subscribers.near(object).filter(|subscriber| subscriber.sees(object));
-            affected.filter(|it| it.watcher.after < revision).for_each(|it| it.watcher.control.end(Ending::Relisted));
-        }
-        let other_columns = state.presentation.columns != presentation.columns;
-        for subscriber in state.subscribers.iter() {
-            // One that began between the two lists has seen a state that neither of them shows.
-            let began_in_gap = (state.store.position + 1..revision).contains(&subscriber.watcher.after);
-            if restored || other_columns || began_in_gap {
-                subscriber.watcher.control.end(Ending::Relisted);
-            }
-            subscriber.bookmark(revision);
-        }
-        state.memory.set(store.bytes);
-        let old_store = std::mem::replace(&mut state.store, store);
-        state.presentation = Arc::new(presentation);
-        state.readable_from = readable_from;
-        state.restored = false;
-        state.wanted = None;
-        drop((state, old_store));
-        self.progress.send_replace(());
-        self.context.metrics.feed_lists.inc();
-    }
-
     pub(in crate::feed) fn send_bookmarks(&self) {
         let mut state = self.state.lock();
-        state.store.trim_history(self.context.config.load().cache.history_bytes);
-        state.subscribers.iter().for_each(|subscriber| subscriber.bookmark(state.store.position));
+        state.store.history.forget_old();
+        state.update_charge();
+        state.audiences.tell_all(|| Notice::Bookmark(state.store.position));
     }
 
+    /// Lets go of the objects at once, though watchers hold the feed until they have gone.
     pub(in crate::feed) fn stop(&self, reason: NoFeed) {
         let mut state = self.state.lock();
-        state.memory.set(0);
         let _ = self.stopped.set(reason);
-        state.subscribers.iter().for_each(|subscriber| subscriber.watcher.control.end(Ending::FeedStopped));
+        state.audiences.tell_all(|| Notice::EndAll(Ending::FeedStopped));
+        let held = (std::mem::take(&mut state.store), std::mem::take(&mut state.loading));
+        state.update_charge();
+        drop((state, held));
         self.progress.send_replace(());
     }
 }

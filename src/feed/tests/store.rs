@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::FutureExt;
 use http::Method;
 use proptest::{collection::vec, prelude::*, sample::select};
 
@@ -10,6 +11,7 @@ use crate::{
     feed::{Filter, Object, Page, checks::pods, event::Change, store::Store},
     properties::for_all,
     rbac::Share,
+    stream::{Budget, Stint},
 };
 
 /// Their keys sort `a-b/`, `a/`, `a0/`.
@@ -52,7 +54,7 @@ impl Case {
             };
             states.push(state);
             store.apply(if red.is_some() { Change::Modified } else { Change::Deleted }, object);
-            store.trim_history(self.history_weight);
+            store.history.trim_to(self.history_weight);
         }
         (store, states)
     }
@@ -78,14 +80,15 @@ fn entry(object: &Object) -> (String, (u64, bool)) {
 fn the_pages_of_a_snapshot_are_the_objects_at_its_revision() {
     for_all((cases(), 0..12usize, 1..4usize), |(case, revision, limit)| {
         let ((store, states), filter) = (case.play(), case.filter());
-        assert_eq!(store.bytes, store.objects.values().map(|object| object.size()).sum::<usize>());
+        assert_eq!(store.shelf.bytes, store.shelf.objects().map(|object| object.size()).sum::<usize>());
         let snapshot = || store.snapshot(revision as u64, &case.share);
         let Some(expected) = states.get(revision) else { return assert!(snapshot().is_none(), "it is in the future") };
         let mut listed: Vec<(String, _)> = Vec::new();
         loop {
             let Some(snapshot) = snapshot() else { return assert!(case.may_have_lost(revision)) };
             let page = Page { revision: None, after: listed.last().map(|(key, _)| &**key), limit: Some(limit) };
-            let (objects, rest) = snapshot.select(&case.share, &filter, page);
+            let (objects, rest) =
+                snapshot.select(&case.share, &filter, page, Stint::new(&Budget::default())).now_or_never().unwrap();
             assert!(objects.len() == limit || (objects.len() < limit && rest == 0));
             listed.extend(objects.iter().map(|object| entry(object)));
             let remaining = expected.len() - listed.len();
@@ -102,11 +105,11 @@ fn the_pages_of_a_snapshot_are_the_objects_at_its_revision() {
 fn replayed_events_lead_from_any_held_revision_to_the_present() {
     for_all((cases(), 0..12usize), |(case, revision)| {
         let ((store, states), filter, revision) = (case.play(), case.filter(), revision.min(case.writes.len()));
-        let Some(events) = store.events_after(revision as u64, &case.share) else {
+        let Some(events) = store.history.after(revision as u64, &case.share) else {
             return assert!(case.may_have_lost(revision));
         };
         let mut state = states[revision].clone();
-        for event in events {
+        for event in events.in_order() {
             let (key, value) = entry(&event.object);
             match event
                 .seen_through(&filter)

@@ -89,7 +89,10 @@ fn objects() -> impl Strategy<Value = String> {
         r#""resourceVersion":"1234567""#,
         r#""resourceVersion":null"#,
         r#""labels":{"a":"b","c":null}"#,
+        r#""labels":7"#,
         r#""annotations":{"resourceVersion":"7"}"#,
+        r#""managedFields":[{"fieldsV1":{"f:~":{}}}]"#,
+        r#""managedFields":[{"fieldsV1":{"f:\ud800":{}}}]"#,
     ];
     let others =
         &[r#""kind":"Pod","#, r#""spec":{"nodeName":"n","hostNetwork":true},"#, r#""status":[{"metadata":1}],"#, " "];
@@ -97,9 +100,14 @@ fn objects() -> impl Strategy<Value = String> {
         .prop_map(|(others, metadata)| format!(r#"{{{others}"metadata":{{{metadata}}}}}"#))
 }
 
+/// Makes each `~` a byte that is not UTF-8.
+fn damaged(json: &str) -> Vec<u8> {
+    json.bytes().map(|byte| if byte == b'~' { 0xE9 } else { byte }).collect()
+}
+
 #[test]
 fn any_object_is_cached_as_it_is() {
-    for_all(objects(), |json| fuzzing::cached_object(json.as_bytes()));
+    for_all(objects(), |json| fuzzing::cached_object(&damaged(&json)));
 }
 
 #[test]
@@ -107,6 +115,19 @@ fn any_stream_gives_the_same_events_wherever_it_is_cut() {
     let events = (select(&["ADDED", "BOOKMARK", "ERROR"]), objects(), select(&["", "\n", "{\"ty"]));
     for_all((0..40u8, events), |(chunk_size, (change, object, rest))| {
         let stream = [event(change, &object), event(change, &table(1)), rest.into()].concat();
-        fuzzing::watch_stream(&[&[chunk_size], stream.as_bytes()].concat());
+        fuzzing::watch_stream(&[vec![chunk_size], damaged(&stream)].concat());
     });
+}
+
+#[test]
+fn any_list_gives_the_same_objects_wherever_it_is_cut() {
+    let members =
+        &[r#""kind":"a [b] {c","#, r#""metadata" : {"items":[{"x":1}]},"#, r#""columns":[{"a":"}"},[]],"#, "\n"];
+    for_all(
+        (0..40u8, words(members, "", 3), proptest::collection::vec(objects(), 0..3)),
+        |(chunk_size, head, items)| {
+            let list = format!(r#"{{{head}"items": [{}],"z":[{{}}]}}"#, items.join(" ,"));
+            fuzzing::list_body(&[vec![chunk_size], damaged(&list)].concat());
+        },
+    );
 }

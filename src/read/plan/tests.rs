@@ -55,10 +55,12 @@ fn planned(target: &str, twists: &[Twist]) -> String {
         rbac_allows: false,
         kind: Some(Lookup::Found(Arc::new(ResourceType::built_in(TypeKey::new("", "v1", "pods"), "Pod", true)))),
         permission: Some(Permission::Granted(granted)),
-        feed: Some(FeedState::Running { has_tables: true }),
+        feed: Some(FeedState::Running { has_tables: true, holds_share: true }),
     };
     let mut case = Case { method: Method::GET, accept: "application/json", facts };
-    twists.iter().for_each(|twist| twist(&mut case));
+    for twist in twists {
+        twist(&mut case);
+    }
 
     let target = target.replace("OURS", &token.encode()).replace("SERVERS", &ContinueToken::for_server(7, "x"));
     let target =
@@ -99,9 +101,14 @@ const UNCACHED: Twist = |case| {
     case.granted().cacheable = false;
     case.facts.feed = Some(FeedState::Missing(NoFeed::Uncached("the config says so")));
 };
+const FORBIDDEN: Twist = |case| case.facts.feed = Some(FeedState::Missing(NoFeed::Forbidden));
+const LEFT_OUT: Twist = |case| {
+    case.granted().cacheable = false;
+    case.facts.feed = Some(FeedState::Running { has_tables: true, holds_share: false });
+};
 const RESTARTING: Twist = |case| case.facts.feed = Some(FeedState::Missing(NoFeed::Redefined));
 const STALE: Twist = |case| case.facts.feed = Some(FeedState::Stale(Status::unavailable("")));
-const NO_TABLES: Twist = |case| case.facts.feed = Some(FeedState::Running { has_tables: false });
+const NO_TABLES: Twist = |case| case.facts.feed = Some(FeedState::Running { has_tables: false, holds_share: true });
 
 const STREAMING: &str = "pods?watch=1&sendInitialEvents=true&match=NotOlderThan";
 
@@ -131,7 +138,7 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     ("pods?watch=1&rv=0", &[TABLE], "watch: State([Upstream]), then Feed"),
     ("pods?watch=1&rv=7", &[TABLE], "watch: After(7), then Feed"),
     ("pods?watch=1&rv=7", &[TABLE, NO_TABLES, EXACT], "forward: table"),
-    ("pods?watch=1&rv=7", &[TABLE, NO_TABLES], "refuse: 403"),
+    ("pods?watch=1&rv=7", &[TABLE, NO_TABLES], "watch: After(7), then RelayAsProxy"),
     // An exact revision, and later pages.
     ("pods?rv=7&match=Exact", &[], "list: [History, Upstream]"),
     ("pods?rv=7&match=Exact", &[EXACT], "list: [History, Server]"),
@@ -157,7 +164,24 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     // A type without a feed.
     ("pods?rv=0", &[UNCACHED, EXACT], "forward: uncached"),
     ("pods?watch=1&rv=7", &[UNCACHED, EXACT], "forward: uncached"),
-    ("pods?watch=1&rv=7", &[UNCACHED], "refuse: 403"),
+    ("pods?rv=0", &[UNCACHED], "list: [Upstream]"),
+    ("pods?watch=1&rv=7", &[UNCACHED], "watch: After(7), then RelayAsProxy"),
+    ("pods?watch=1&rv=0", &[UNCACHED], "watch: State([Upstream]), then RelayAsProxy"),
+    ("pods?watch=1&rv=7", &[UNCACHED, OTHER_SHARE], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7", &[FORBIDDEN], "refuse: 403"),
+    ("pods?watch=1&rv=7", &[FORBIDDEN, OTHER_SHARE], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7", &[UNCACHED, AGGREGATED], "refuse: 403"),
+    ("pods?watch=1&rv=7", &[UNCACHED, AGGREGATED, OTHER_SHARE], "watch: After(7), then RelayAsCaller"),
+
+    // A share with a namespace that the feed leaves out.
+    ("pods?rv=0", &[LEFT_OUT], "list: [Upstream]"),
+    ("pods?rv=0", &[LEFT_OUT, EXACT], "forward: uncached"),
+    ("pods?watch=1&rv=7", &[LEFT_OUT, EXACT], "watch: After(7), then Feed"),
+    ("pods?watch=1&rv=7&fieldSelector=metadata.name=x", &[LEFT_OUT], "watch: After(7), then Feed"),
+    ("pods?watch=1&rv=7&labelSelector=x", &[LEFT_OUT], "watch: After(7), then RelayAsProxy"),
+    ("pods?watch=1&rv=7&labelSelector=x", &[LEFT_OUT, EXACT], "forward: uncached"),
+    ("pods?watch=1&rv=0", &[LEFT_OUT], "watch: State([Upstream]), then Feed"),
+    ("pods?watch=1&rv=0", &[LEFT_OUT, EXACT], "forward: uncached"),
 
     // Rights.
     ("pods", &[NOTHING], "forward: not_allowed"),

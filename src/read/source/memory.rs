@@ -3,25 +3,26 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{ListFreshness, Status},
-    feed::{Feed, Listing, Page},
+    api::ListFreshness,
+    feed::{Demand, Feed, Listing, Page},
     read::granted::{Read, Setback},
 };
 
-pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Status> {
+pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
     let ListFreshness::AtLeast(wanted) = read.options.freshness else { return Ok(None) };
     let has_reached = |feed: &Arc<Feed>| usable_position(read, feed).is_some_and(|position| position >= wanted);
-    Ok(fresh_feed(read).await?.filter(has_reached).and_then(|feed| list(read, &feed, page)))
+    let Some(feed) = fresh_feed(read).await?.filter(has_reached) else { return Ok(None) };
+    Ok(list(read, &feed, page).await)
 }
 
-pub(super) fn from_history(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
+pub(super) async fn from_history(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
     read.access.check_fresh().ok()?;
-    list(read, &*read.feeds.existing(&read.kind)?, page)
+    list(read, &*read.feeds.existing(&read.kind)?, page).await
 }
 
 pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
     let Some(feed) = fresh_feed(read).await? else { return Ok(None) };
-    Ok(if feed.catch_up().await? { list(read, &feed, page) } else { None })
+    Ok(if feed.catch_up().await? { list(read, &feed, page).await } else { None })
 }
 
 /// The feed's position, if the caller's watch could resume from it.
@@ -29,11 +30,15 @@ pub(in crate::read) fn usable_position(read: &Read<'_>, feed: &Feed) -> Option<u
     feed.position().filter(|position| read.grant.resumable_from(*position) == *position)
 }
 
-fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option<Listing> {
-    feed.list(&read.grant.scope, read.filter.as_ref().ok()?, page)
+pub(super) async fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option<Listing> {
+    feed.list(&read.grant.scope, read.filter.as_ref().ok()?, page, &read.call.tenant.budget).await
 }
 
-async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Status> {
+async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Setback> {
     read.access.check_fresh()?;
-    Ok(read.feeds.feed(&read.kind, None).await.ok().filter(|feed| feed.check_fresh().is_ok()))
+    match read.feeds.feed(&read.kind, Demand::List).await {
+        // It has only now been loaded, and found too large.
+        Ok(feed) if !feed.holds(&read.grant.scope, None) => Err(Setback::Replan),
+        feed => Ok(feed.ok().filter(|feed| feed.check_fresh().is_ok())),
+    }
 }

@@ -25,9 +25,9 @@ pub(super) async fn first_of(read: &Read<'_>, sources: &[Source], page: Page<'_>
         let (listing, route) = match source {
             Source::Empty => return Ok((revision::empty_state(read).await?, Route::Empty)),
             Source::Memory => (memory::if_reached(read, page).await?, Route::Memory),
-            Source::History => (memory::from_history(read, page), Route::Memory),
+            Source::History => (memory::from_history(read, page).await, Route::Memory),
             Source::Barrier => (memory::behind_barrier(read, page).await?, Route::Memory),
-            Source::CheapUpstream if !upstream::is_cheap(read, page) => continue,
+            Source::CheapUpstream if !upstream::is_cheap(read, page).await => continue,
             Source::CheapUpstream | Source::Upstream => (Some(upstream::list(read, page).await?), Route::Upstream),
             Source::Server => break,
         };

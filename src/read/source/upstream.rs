@@ -1,5 +1,6 @@
 //! Objects from lists that the proxy makes for one reader.
 
+use super::memory;
 use crate::{
     api::Status,
     feed::{DirectRead, Listing, Page},
@@ -8,6 +9,7 @@ use crate::{
 
 /// Above this, the barrier's second is cheaper than having the server encode the objects again.
 const MAX_CHEAP_BYTES: usize = 2 << 20;
+const MAX_CHEAP_LISTS: usize = 16;
 
 pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Listing, Setback> {
     let Read { feeds, call, kind, options, grant, .. } = read;
@@ -26,11 +28,17 @@ pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Listing, Set
 }
 
 /// Spends a part of the type's rate of such lists if it returns true.
-pub(super) fn is_cheap(read: &Read<'_>, page: Page<'_>) -> bool {
-    let Read { feeds, kind, grant, filter, .. } = read;
-    let cached = || feeds.existing(kind)?.list(&grant.scope, filter.as_ref().ok()?, page);
-    let is_small =
-        |listing: Listing| listing.objects.iter().map(|it| it.json().len()).sum::<usize>() <= MAX_CHEAP_BYTES;
+pub(super) async fn is_cheap(read: &Read<'_>, page: Page<'_>) -> bool {
+    let Read { feeds, kind, grant, .. } = read;
     let lists = if kind.key.is_namespaces() { 1 } else { grant.scope.parts().len() };
-    (grant.terms.listable || kind.key.is_namespaces()) && cached().is_none_or(is_small) && feeds.can_afford(kind, lists)
+    if !(grant.terms.listable || kind.key.is_namespaces()) || lists > MAX_CHEAP_LISTS {
+        return false;
+    }
+    if let Some(feed) = feeds.existing(kind)
+        && let Some(listing) = memory::list(read, &feed, page).await
+        && listing.objects.iter().map(|object| object.json().len()).sum::<usize>() > MAX_CHEAP_BYTES
+    {
+        return false;
+    }
+    u32::try_from(lists).is_ok_and(|lists| feeds.can_afford(kind, lists))
 }

@@ -1,0 +1,119 @@
+//! The lines of one watch, in its form.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Value, json, value::RawValue};
+
+use super::parts::{Parts, table_head};
+use crate::{
+    api::Form,
+    feed::{
+        Object, Presentation, ResourceType,
+        event::{Change, Event},
+        fan_out::Delivery,
+    },
+};
+
+pub(super) struct LineWriter {
+    kind: Arc<ResourceType>,
+    pub form: Form,
+    presentation: Arc<Presentation>,
+    /// Only the first event of a Table watch has them.
+    columns_due: bool,
+}
+
+impl LineWriter {
+    pub fn new(kind: Arc<ResourceType>, form: Form) -> Self {
+        Self { kind, form, presentation: Arc::default(), columns_due: false }
+    }
+
+    /// Takes the first columns that it is told of.
+    pub fn learn(&mut self, presentation: &Arc<Presentation>) {
+        if self.form.is_table() && self.presentation.columns.is_none() && presentation.columns.is_some() {
+            (self.presentation, self.columns_due) = (presentation.clone(), true);
+        }
+    }
+
+    /// Shared with the tenant's other watchers.
+    pub fn live_event(&mut self, delivery: &Delivery, seen: Change) -> Bytes {
+        let with_columns = std::mem::take(&mut self.columns_due);
+        delivery.frame((self.form, seen, with_columns), || {
+            let mut out = Vec::with_capacity(Parts::of(&delivery.event.object).length(self.form) + 32);
+            self.write_event(&mut out, &delivery.event, seen, with_columns);
+            out
+        })
+    }
+
+    pub fn past_event(&mut self, out: &mut Vec<u8>, event: &Event, seen: Change) {
+        let with_columns = std::mem::take(&mut self.columns_due);
+        self.write_event(out, event, seen, with_columns);
+    }
+
+    pub fn change(&mut self, out: &mut Vec<u8>, change: Change, object: &Object) {
+        let with_columns = std::mem::take(&mut self.columns_due);
+        self.write(out, event_type(change), &Parts::of(object), object.revision, with_columns);
+    }
+
+    pub fn bookmark(&mut self, out: &mut Vec<u8>, revision: u64, ends_initial_events: bool) {
+        let annotations =
+            if ends_initial_events { r#","annotations":{"k8s.io/initial-events-end":"true"}"# } else { "" };
+        let metadata = format!(r#"{{"resourceVersion":"{revision}"{annotations}}}"#);
+        let json = format!(r#"{}"metadata":{metadata}}}"#, self.kind.json_prefix);
+        let row = format!("\"cells\":{}", Value::from(vec![""; self.columns().len()]));
+        let parts = Parts { json: json.as_bytes(), metadata: metadata.as_bytes(), row: &row };
+        let with_columns = std::mem::take(&mut self.columns_due);
+        self.write(out, "BOOKMARK", &parts, revision, with_columns);
+    }
+
+    fn write_event(&self, out: &mut Vec<u8>, event: &Event, seen: Change, with_columns: bool) {
+        let has_left_selector = seen == Change::Deleted && event.change != Change::Deleted;
+        let left = event.previous().filter(|_| has_left_selector);
+        let left = left.map(|previous| self.with_age_of(previous.at_revision(event.object.revision), &event.object));
+        let object = left.as_ref().unwrap_or(&event.object);
+        self.write(out, event_type(seen), &Parts::of(object), object.revision, with_columns);
+    }
+
+    fn write(&self, out: &mut Vec<u8>, event_type: &str, parts: &Parts<'_>, revision: u64, with_columns: bool) {
+        let mut put = |piece: &[u8]| out.extend_from_slice(piece);
+        [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#].into_iter().for_each(&mut put);
+        if let Form::Table(version, _) = self.form {
+            let columns = self.presentation.columns.as_deref().filter(|_| with_columns);
+            put(table_head(version, &json!({"resourceVersion": revision.to_string()}), columns).as_bytes());
+            parts.write(self.form, &mut put);
+            put(b"]}");
+        } else {
+            parts.write(self.form, &mut put);
+        }
+        put(b"}\n");
+    }
+
+    /// A cached row's Age is as old as the row, so the row of a previous state takes it from the current one.
+    fn with_age_of(&self, mut previous: Object, current: &Object) -> Object {
+        let cells = |object: &Object| {
+            let cells = object.row.strip_prefix("\"cells\":")?;
+            serde_json::Deserializer::from_str(cells).into_iter::<Vec<Box<RawValue>>>().next()?.ok()
+        };
+        if self.form.is_table()
+            && let Some(age) = self.columns().iter().position(|column| column["name"] == "Age")
+            && let (Some(mut old), Some(new)) = (cells(&previous), cells(current))
+            && let (Some(old_age), Some(new_age)) = (old.get_mut(age), new.get(age))
+        {
+            old_age.clone_from(new_age);
+            previous.row = format!("\"cells\":{}", serde_json::to_string(&old).unwrap_or_default()).into();
+        }
+        previous
+    }
+
+    fn columns(&self) -> Vec<Value> {
+        self.presentation.columns.as_deref().and_then(|columns| serde_json::from_str(columns).ok()).unwrap_or_default()
+    }
+}
+
+fn event_type(change: Change) -> &'static str {
+    match change {
+        Change::Added => "ADDED",
+        Change::Modified => "MODIFIED",
+        Change::Deleted => "DELETED",
+    }
+}

@@ -1,0 +1,85 @@
+//! The tenants that watch one feed. All of this runs under the feed's lock, so it only queues.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{audience::Audience, delivery::Delivery, index::ByNamespace, notice::Notice, subscriber::Subscriber};
+use crate::feed::{context::Context, event::Event, scope::Scope, store::Recent};
+
+struct Entry {
+    audience: Arc<Audience>,
+    /// The number of its watchers, by the address of their scope.
+    scopes: HashMap<usize, usize>,
+}
+
+#[derive(Default)]
+pub struct Audiences {
+    entries: BTreeMap<u64, Entry>,
+    /// A tenant is known by the address of its budget.
+    by_tenant: HashMap<usize, u64>,
+    index: ByNamespace<u64>,
+    last_id: u64,
+    pub watchers: usize,
+}
+
+fn tenant_of(subscriber: &Subscriber) -> usize {
+    Arc::as_ptr(&subscriber.watcher.budget).addr()
+}
+
+impl Audiences {
+    pub(in crate::feed) fn join(
+        &mut self,
+        subscriber: &Arc<Subscriber>,
+        scope: &Scope,
+        missed: Recent,
+        context: &Arc<Context>,
+    ) {
+        self.last_id += 1;
+        let id = *self.by_tenant.entry(tenant_of(subscriber)).or_insert(self.last_id);
+        let entry = self.entries.entry(id).or_insert_with(|| Entry {
+            audience: Audience::new(subscriber.watcher.budget.clone(), context.clone()),
+            scopes: HashMap::new(),
+        });
+        let count = entry.scopes.entry(scope.address()).or_default();
+        if *count == 0 {
+            self.index.insert(scope, id);
+        }
+        *count += 1;
+        self.watchers += 1;
+        entry.audience.post(Notice::Join(subscriber.clone(), scope.clone(), missed));
+    }
+
+    pub fn leave(&mut self, subscriber: &Arc<Subscriber>, scope: &Scope) {
+        let Some(id) = self.by_tenant.get(&tenant_of(subscriber)).copied() else { return };
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        entry.audience.post(Notice::Leave(subscriber.clone(), scope.clone()));
+        self.watchers -= 1;
+        if let Some(count @ 2..) = entry.scopes.get_mut(&scope.address()) {
+            return *count -= 1;
+        }
+        entry.scopes.remove(&scope.address());
+        self.index.remove(scope, id);
+        if entry.scopes.is_empty() {
+            self.entries.remove(&id);
+            self.by_tenant.remove(&tenant_of(subscriber));
+        }
+    }
+
+    pub(in crate::feed) fn publish(&self, event: &Arc<Event>) {
+        for Entry { audience, .. } in self.index.near(event.object.namespace()).filter_map(|id| self.entries.get(&id)) {
+            audience.post(Notice::Event(Delivery::new(event.clone(), &audience.budget)));
+        }
+    }
+
+    pub fn tell_all(&self, notice: impl Fn() -> Notice) {
+        self.entries.values().for_each(|entry| entry.audience.post(notice()));
+    }
+
+    pub fn tell_tenant_of(&self, subscriber: &Subscriber, notice: Notice) {
+        if let Some(entry) = self.by_tenant.get(&tenant_of(subscriber)).and_then(|id| self.entries.get(id)) {
+            entry.audience.post(notice);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A merged watch that no feed can serve: one upstream watch of its own, filtered by its scope.
+//!
+//! It is never several watches joined. They have no common order, so a resume from one would lose events of another.
+
+use std::{sync::Arc, time::Duration};
+
+use http_body_util::BodyExt;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Feeds, Filter, Presentation, ResourceType, Scope, Subscription, Watcher,
+    context::Context,
+    direct::{DirectError, fit_for_caller, selection},
+    event::{Before, Event},
+    fan_out::{Delivery, Item, Subscriber},
+    places::Place,
+    wire::{self, Lines, TABLE, UpstreamEvent},
+};
+use crate::{
+    api::{Body, Identity, ReadOptions},
+    metrics::Raised,
+    stream::{Budget, Ending, Stint},
+    upstream::{JSON, Lane, Refusal, UpstreamError, within},
+};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct RelayRequest<'a> {
+    pub kind: &'a Arc<ResourceType>,
+    pub scope: &'a Scope,
+    /// Whom to ask as, which takes a scope of one part. `None` is the proxy.
+    pub identity: Option<&'a Identity>,
+    pub options: &'a ReadOptions,
+    pub as_table: bool,
+    /// Zero has the server begin with the objects.
+    pub after: u64,
+    pub timeout: Duration,
+    pub budget: &'a Arc<Budget>,
+}
+
+/// An upstream watch that has been opened.
+pub struct Relay {
+    body: Body,
+    kind: Arc<ResourceType>,
+    scope: Scope,
+    context: Arc<Context>,
+    _counted: (Option<Place>, Raised),
+}
+
+impl Feeds {
+    pub async fn open_relay(&self, request: RelayRequest<'_>) -> Result<Relay, DirectError> {
+        let RelayRequest { kind, scope, identity, options, as_table, after, timeout, budget } = request;
+        let place = identity.is_none().then(|| self.relays.take(budget)).transpose()?;
+        let (namespace, name) = match (identity, scope.namespaces()) {
+            (Some(_), _) => scope.parts().first().copied().unwrap_or_default(),
+            (None, [(only, _)]) if scope.everywhere().is_empty() => (&**only, ""),
+            (None, _) => ("", ""),
+        };
+        let from = if after == 0 { String::new() } else { format!("&resourceVersion={after}") };
+        let target = format!(
+            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}{from}{}",
+            kind.key.path(namespace),
+            timeout.as_secs().max(1),
+            selection(options, name, as_table),
+        );
+        let context = self.context.clone();
+        let opening = context.upstream.open(identity, Lane::Stream, &target, if as_table { TABLE } else { JSON });
+        let response = within(OPEN_TIMEOUT, opening).await.map_err(|error| fit_for_caller(error, identity, kind))?;
+        let counted = (place, Raised::new(&context.metrics.relayed_watches));
+        Ok(Relay { body: response.into_body(), kind: kind.clone(), scope: scope.clone(), context, _counted: counted })
+    }
+}
+
+impl Relay {
+    pub fn subscribe(mut self, watcher: Watcher) -> Subscription {
+        // The server tests the selectors.
+        let subscriber = Subscriber::new(Watcher { filter: Filter::default(), ..watcher });
+        let ends = EndsOnDrop(subscriber.clone());
+        let task = tokio::spawn(async move {
+            let ending = match self.pump(&ends.0).await {
+                Err(error) if error.may_be_about_content() => Ending::Relisted,
+                Err(error) if error.refusal() == Some(Refusal::Expired) => Ending::TooOld,
+                Ok(()) | Err(_) => Ending::Rerouted,
+            };
+            ends.0.watcher.control.end(ending);
+        });
+        Subscription::of_relay(subscriber, AbortOnDropHandle::new(task))
+    }
+
+    async fn pump(&mut self, subscriber: &Subscriber) -> Result<(), UpstreamError> {
+        let Watcher { is_table, control, budget, .. } = &subscriber.watcher;
+        let (mut lines, mut stint, mut wants_columns) = (Lines::default(), Stint::new(budget), *is_table);
+        while let Some(Ok(frame)) = self.body.frame().await {
+            lines.push(frame.data_ref().map_or(&[], |data| data))?;
+            while let Some(line) = lines.pop() {
+                stint.spend(Stint::steps_to_scan(line.len())).await;
+                if control.ending().is_some() {
+                    return Ok(());
+                }
+                if std::mem::take(&mut wants_columns) {
+                    subscriber.announce(Presentation { columns: wire::columns_of(&line), warnings: Vec::new() });
+                }
+                match wire::parse_event(&self.kind, *is_table, &line)? {
+                    UpstreamEvent::Bookmark(revision) => subscriber.bookmark(revision),
+                    UpstreamEvent::Change(change, object) if self.scope.contains(object.namespace(), object.name()) => {
+                        let (revision, max_backlog) =
+                            (object.revision, self.context.config.load().cache.watch_backlog_bytes);
+                        let delivery =
+                            Delivery::new(Arc::new(Event { change, object, before: Before::Unknown }), budget);
+                        subscriber.offer(Item::Live(delivery, change), revision, max_backlog);
+                    }
+                    UpstreamEvent::Change(..) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A watcher whose task has panicked must not wait for it.
+struct EndsOnDrop(Arc<Subscriber>);
+
+impl Drop for EndsOnDrop {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.watcher.control.end(Ending::FeedStopped);
+        }
+    }
+}
