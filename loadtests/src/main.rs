@@ -10,6 +10,7 @@ mod options;
 mod pacing;
 mod progress;
 mod report;
+mod runs;
 mod scenarios;
 mod side;
 mod site;
@@ -64,7 +65,7 @@ async fn run_all(options: Options) -> Result<()> {
         site.take_if(|_| options.scale == Scale::Full);
         if site.is_none() {
             tokio::select! {
-                opened = Site::open(&options, scenario) => site = Some(opened?),
+                opened = Site::open(&options, scenario.api_server_flags) => site = Some(opened?),
                 _ = interrupt.recv() => {}
             }
         }

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use testbed::{Client, ControlPlane, Endpoint, Proxy};
 
 use crate::options::{ClusterOptions, Options, Route, Scale};
-use crate::scenarios::Scenario;
 use crate::usage::Meter;
 
 /// The benchmark measures cost, so no limit may refuse its load.
@@ -31,7 +30,7 @@ pub struct Front {
 }
 
 impl Site {
-    pub async fn open(options: &Options, scenario: &Scenario) -> Result<Self> {
+    pub async fn open(options: &Options, api_server_flags: &[&str]) -> Result<Self> {
         if let Some(ClusterOptions { server, server_ca, token_file, proxy, proxy_ca, proxy_pid }) = &options.cluster {
             return Ok(Self::Remote {
                 server: endpoint(server, server_ca)?,
@@ -42,7 +41,7 @@ impl Site {
         }
         let proxy_bin = options.proxy_bin.clone().context("--proxy-bin is required")?;
         ensure!(proxy_bin.is_file(), "--proxy-bin: there is no file {}", proxy_bin.display());
-        let flags = if options.scale == Scale::Full { scenario.api_server_flags } else { &[] };
+        let flags = if options.scale == Scale::Full { api_server_flags } else { &[] };
         let builder = ControlPlane::builder().etcd_flag("--quota-backend-bytes=8589934592");
         let cluster = flags.iter().fold(builder, |builder, flag| builder.flag(*flag)).start().await?;
         Ok(Self::Loopback { cluster: Box::new(cluster), proxy_bin })

@@ -8,6 +8,9 @@ use std::ops::{Div, Mul, Sub};
 use anyhow::Result;
 use testbed::{Client, Metrics};
 
+pub const KIB: f64 = 1024.0;
+pub const MIB: f64 = 1024.0 * KIB;
+
 /// The unit of CPU times in /proc, on every Linux port in use.
 const TICK: f64 = 0.01;
 

@@ -30,6 +30,11 @@ impl Figure {
         Self { name: name.into(), unit, target: None }
     }
 
+    /// A cost at ten times the unrelated load, over the same cost before. The target is no growth, give or take noise.
+    pub fn growth() -> Self {
+        Self::new("Growth from 1× to 10×", "times").target(Target::AtMost(1.25))
+    }
+
     pub fn target(self, target: impl Into<Option<Target>>) -> Self {
         Self { target: target.into(), ..self }
     }

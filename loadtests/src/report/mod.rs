@@ -1,6 +1,7 @@
 //! The results, as JSON, Markdown and SVG.
 
 mod figure;
+mod outcome;
 mod plot;
 
 use std::fmt::Write;
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 pub use figure::{Figure, Row, Target, percentile};
+pub use outcome::Outcome;
 use serde::Serialize;
 
 use self::figure::Number;
@@ -23,14 +25,6 @@ pub struct Report {
     machine: String,
     pub api_server: String,
     pub scenarios: Vec<Outcome>,
-}
-
-#[derive(Serialize)]
-pub struct Outcome {
-    pub name: &'static str,
-    pub setting: String,
-    pub rows: Vec<Row>,
-    pub failure: Option<String>,
 }
 
 impl Report {

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::figure::{Number, Series};
-use super::{Outcome, Row};
+use super::figure::{Number, Row, Series};
+use super::outcome::Outcome;
 
 const WIDTH: f64 = 760.0;
 const MARGIN: f64 = 16.0;

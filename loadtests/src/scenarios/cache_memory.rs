@@ -6,11 +6,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Reply, eventually};
 
-use super::MIB;
 use crate::lab::Lab;
 use crate::objects::{CONFIG_MAPS, config_map, count_config_maps, object_name};
 use crate::pacing::{bulk, millis_between};
 use crate::report::{Figure, Target};
+use crate::usage::MIB;
 
 pub async fn run(lab: &Lab<'_>) -> Result<()> {
     let (namespaces, each) = lab.size((200, 1000), (2, 100));

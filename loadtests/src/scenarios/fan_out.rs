@@ -93,6 +93,6 @@ pub async fn scaling(lab: &Lab<'_>) -> Result<()> {
         Ok(())
     })
     .await?;
-    lab.record_ratio(&super::growth(), &steps[1].1, &steps[0].1);
+    lab.record_ratio(&Figure::growth(), &steps[1].1, &steps[0].1);
     Ok(())
 }

@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use testbed::{Reply, Request, eventually};
 
-use super::KIB;
 use crate::lab::Lab;
 use crate::objects::{CONFIG_MAPS, count_config_maps};
 use crate::report::{Figure, Target};
 use crate::side::Side;
-use crate::usage::Split;
+use crate::usage::{KIB, Split};
 
 const JSON: (&str, &str) = ("accept", "application/json");
 
@@ -69,7 +68,7 @@ pub async fn scaling(lab: &Lab<'_>) -> Result<()> {
         })
         .await?;
     }
-    lab.record_ratio(&super::growth(), &figure(10 * step), &figure(step));
+    lab.record_ratio(&Figure::growth(), &figure(10 * step), &figure(step));
     Ok(())
 }
 

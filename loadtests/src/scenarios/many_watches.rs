@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::{KIB, MIB};
 use crate::lab::Lab;
 use crate::ledger::{Ledger, Topic};
 use crate::objects::TEN_KINDS;
 use crate::pacing::millis_between;
 use crate::report::{Figure, Target, percentile};
 use crate::tenants::Tenant;
+use crate::usage::{KIB, MIB};
 use crate::watchers::{Plan, Watchers};
 
 /// For the writes that prove the watches live. A small API server keeps up with it.

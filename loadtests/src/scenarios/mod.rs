@@ -15,10 +15,6 @@ use futures_util::future::LocalBoxFuture;
 use crate::lab::Lab;
 use crate::options::{Options, Route};
 use crate::progress::say;
-use crate::report::{Figure, Target};
-
-const KIB: f64 = 1024.0;
-const MIB: f64 = 1024.0 * KIB;
 
 type Run = for<'a> fn(&'a Lab<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -97,9 +93,4 @@ pub fn select(options: &Options) -> Result<Vec<&'static Scenario>> {
         }
     }
     Ok(selected)
-}
-
-/// A cost at ten times the unrelated load, over the same cost before. The target is no growth, give or take noise.
-fn growth() -> Figure {
-    Figure::new("Growth from 1× to 10×", "times").target(Target::AtMost(1.25))
 }
