@@ -8,6 +8,7 @@ mod freshness;
 mod hardening;
 mod identity;
 mod monitoring;
+mod neighbours;
 mod scene;
 mod scope;
 mod startup;

@@ -19,6 +19,10 @@ pub enum Verdict {
     Reply(u16, Value),
     /// Passes a watch on, and its events while the flow is open.
     Gate(watch::Receiver<Flow>),
+    /// Passes the request on once the flow is open.
+    Delay(watch::Receiver<Flow>),
+    /// Passes the request on, and replaces the first text with the second in its answer.
+    Rewrite(&'static str, &'static str),
 }
 
 impl Verdict {
@@ -64,6 +68,11 @@ impl Interceptor {
                         Ok(pass(&upstream, &head, body).await?.map(|body| body.map_err(Into::into).boxed_unsync()))
                     }
                     Verdict::Gate(flow) => Ok(gated(pass(&upstream, &head, body).await?, flow)),
+                    Verdict::Delay(mut flow) => {
+                        flow.wait_for(|flow| *flow == Flow::Open).await?;
+                        Ok(gated(pass(&upstream, &head, body).await?, flow))
+                    }
+                    Verdict::Rewrite(from, to) => Ok(rewritten(pass(&upstream, &head, body).await?, from, to)),
                 }
             }
         };
@@ -108,6 +117,18 @@ async fn pass(upstream: &Client, head: &Parts, body: Bytes) -> Result<http::Resp
         };
     }
     request.stream().await
+}
+
+fn rewritten(mut response: http::Response<Incoming>, from: &'static str, to: &'static str) -> Answer {
+    response.headers_mut().remove("content-length");
+    let mut unsent = Vec::new();
+    // Whole lines only, as a frame may end inside the text.
+    let rewrite = move |frame: Frame<Bytes>| {
+        unsent.extend_from_slice(&frame.into_data().unwrap_or_default());
+        let lines: Vec<_> = unsent.drain(..memchr::memrchr(b'\n', &unsent).map_or(0, |end| end + 1)).collect();
+        Frame::data(Bytes::from(String::from_utf8_lossy(&lines).replace(from, to)))
+    };
+    response.map(|body| body.map_frame(rewrite).map_err(Into::into).boxed_unsync())
 }
 
 fn gated(response: http::Response<Incoming>, flow: watch::Receiver<Flow>) -> Answer {

@@ -51,6 +51,7 @@ impl Endpoint {
             token: None,
             certificate: None,
             http1: false,
+            window: None,
             shared: Arc::default(),
         }
     }
@@ -64,6 +65,7 @@ pub struct Client {
     token: Option<Arc<str>>,
     certificate: Option<Arc<Certificate>>,
     http1: bool,
+    window: Option<u32>,
     shared: Arc<Mutex<Option<http2::SendRequest<Full<Bytes>>>>>,
 }
 
@@ -82,6 +84,12 @@ impl Client {
     #[must_use]
     pub fn on_new_connection(&self) -> Self {
         Self { shared: Arc::default(), ..self.clone() }
+    }
+
+    /// On a new connection, where a response that nobody reads stalls after this many bytes.
+    #[must_use]
+    pub fn with_window(&self, bytes: u32) -> Self {
+        Self { window: Some(bytes), ..self.on_new_connection() }
     }
 
     #[must_use]
@@ -171,6 +179,7 @@ impl Client {
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             // As in Go's client: a stream that nobody reads must not block the others.
             .initial_connection_window_size(1 << 30)
+            .initial_stream_window_size(self.window)
             .handshake(TokioIo::new(Box::pin(self.connect()).await?))
             .await?;
         tokio::spawn(connection);
