@@ -25,6 +25,9 @@ pub struct Options {
     /// Measure one side only
     #[arg(long, value_enum)]
     pub only: Option<Route>,
+    /// Of the `neighbours` scenario, run only this row; may be repeated [default: all]
+    #[arg(long = "row", value_name = "NAME")]
+    pub rows: Vec<String>,
     /// The folder for results.json, results.md and the plots
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     pub out: PathBuf,

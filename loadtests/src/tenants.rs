@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use testbed::{eventually, unique};
+use testbed::{Client, eventually, unique};
 
 use crate::lab::Lab;
 use crate::objects::{CONFIG_MAPS, PODS, TEN_KINDS, config_map};
@@ -23,6 +23,10 @@ impl Tenant {
     pub fn subject(&self) -> Value {
         json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": ACCOUNT})
     }
+
+    pub async fn new_token(&self, admin: &Client) -> Result<String> {
+        token(admin, &self.namespace).await
+    }
 }
 
 impl Lab<'_> {
@@ -38,7 +42,7 @@ impl Lab<'_> {
             let namespace = self.namespace().await?;
             let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
             self.create(&accounts, &json!({"metadata": {"name": ACCOUNT}})).await?;
-            let tenant = Tenant { token: self.token(&namespace).await?, namespace };
+            let tenant = Tenant { token: token(&self.admin, &namespace).await?, namespace };
             self.grant(&tenant, &tenant.namespace).await?;
             Ok(tenant)
         })
@@ -53,7 +57,7 @@ impl Lab<'_> {
     pub async fn with_new_tokens(&self, tenants: &[Tenant]) -> Result<Vec<Tenant>> {
         bulk("renewing tokens", tenants.len(), async |index| {
             let namespace = tenants[index].namespace.clone();
-            Ok(Tenant { token: self.token(&namespace).await?, namespace })
+            Ok(Tenant { token: token(&self.admin, &namespace).await?, namespace })
         })
         .await
     }
@@ -118,13 +122,13 @@ impl Lab<'_> {
         delete.await.with_context(|| format!("to clean up, run `kubectl delete namespaces,clusterroles -l {selector}`"))
     }
 
-    async fn token(&self, namespace: &str) -> Result<String> {
-        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{ACCOUNT}/token");
-        let request = self.admin.post(&path, &json!({"spec": {"expirationSeconds": 24 * 3600}})).json().await?;
-        Ok(request["status"]["token"].as_str().context("the TokenRequest has no token")?.to_owned())
-    }
-
     fn labelled(&self, name: &str) -> Value {
         json!({"name": name, "labels": {LABEL: self.id}})
     }
+}
+
+async fn token(admin: &Client, namespace: &str) -> Result<String> {
+    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{ACCOUNT}/token");
+    let request = admin.post(&path, &json!({"spec": {"expirationSeconds": 24 * 3600}})).json().await?;
+    Ok(request["status"]["token"].as_str().context("the TokenRequest has no token")?.to_owned())
 }

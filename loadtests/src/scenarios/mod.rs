@@ -7,6 +7,7 @@ mod informers;
 mod lists;
 mod many_watches;
 mod merged_reads;
+mod neighbours;
 mod rbac_change;
 
 use anyhow::{Result, ensure};
@@ -75,6 +76,9 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("list-scaling", "a list's cost as other tenants' objects grow", |lab| Box::pin(lists::scaling(lab))),
     Scenario::new("informer-cost", "what JSON costs a client-go informer", |lab| Box::pin(informers::client_cost(lab)))
         .loopback_only(),
+    Scenario::new("neighbours", "a quiet tenant beside a greedy one", |lab| Box::pin(neighbours::run(lab)))
+        .proxy_only()
+        .loopback_only(),
 ];
 
 /// The scenarios that the command line names, or else all that can run.
@@ -82,6 +86,7 @@ pub fn select(options: &Options) -> Result<Vec<&'static Scenario>> {
     for name in &options.scenarios {
         ensure!(ALL.iter().any(|scenario| scenario.name == name), "there is no scenario {name:?}; --list shows them");
     }
+    neighbours::check_rows(&options.rows)?;
     let everything = options.scenarios.is_empty();
     let mut selected = Vec::new();
     for scenario in ALL.iter().filter(|scenario| everything || options.scenarios.iter().any(|n| n == scenario.name)) {
