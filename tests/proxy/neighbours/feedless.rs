@@ -1,22 +1,17 @@
 //! A merged watch of a type that has no feed.
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use http::{Request, Response};
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
 use serde_json::{Value, json};
-use testbed::{Client, ControlPlane, Grant, Proxy, Rule, Subject, Watch, eventually};
+use testbed::{Client, Grant, Proxy, Reply, Rule, Watch};
 
 use super::blobs::{Blobs, next_change};
 use super::socket::Socket;
-use crate::scene::{SCOPE, SOURCE, Server, TABLE, expect_expiry, expect_status, json_reply, names, stream_list};
+use crate::scene::{SCOPE, SOURCE, TABLE, expect_expiry, expect_status, stream_list};
 use crate::tenants::support::{SECRETS, feed, follow, in_busy_cluster, revision, text};
 
 const METADATA: &str = "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io";
 
-async fn open(client: &Client, target: &str, accept: &str) -> Result<Watch> {
+pub async fn open(client: &Client, target: &str, accept: &str) -> Result<Watch> {
     let watch = client.get(target).accept(accept).watch().await?;
     ensure!((watch.header(SOURCE), watch.header(SCOPE)) == (Some("upstream"), Some("merged")), "{:?}", watch.headers);
     Ok(watch)
@@ -132,10 +127,10 @@ async fn type_is_watched_although_every_place_in_the_cache_is() -> Result<()> {
 }
 
 /// Expects a merged watch to be refused, and returns why.
-async fn refusal(client: &Client, everywhere: &str) -> Result<String> {
+pub async fn refusal(client: &Client, everywhere: &str) -> Result<String> {
     let response = client.get(&format!("{everywhere}?watch=1")).stream().await?;
     ensure!(response.status() == 403, "the watch got {}", response.status());
-    expect_status(&testbed::Reply::read(response).await?, 403)
+    expect_status(&Reply::read(response).await?, 403)
 }
 
 #[tokio::test]
@@ -159,75 +154,5 @@ async fn type_that_the_proxy_may_not_read_is_watched_in_one_namespace_only() -> 
     expect_merged_watches(&blobs, &proxy).await?;
     let why = in_busy_cluster(cluster, refusal(&quiet.client(&proxy), &bulk.everywhere())).await?;
     assert!(why.contains("may not"), "{why}");
-    Ok(())
-}
-
-const METERS: &str = "/apis/meters.example.com/v1";
-
-/// An aggregated API with one Meter in each namespace, which tells who asked for it. Its watches stay open.
-async fn serve_meters(cluster: &ControlPlane) -> Result<Server> {
-    let server = Server::start(cluster.ca(), async |request: Request<_>| {
-        let (version, user) = ("meters.example.com/v1", request.headers().get("x-remote-user"));
-        let Some(path) = request.uri().path().strip_prefix(METERS) else { return json_reply(404, &json!({})) };
-        let Some(namespace) = path.split('/').nth(2) else {
-            let resource = json!({"name": "meters", "kind": "Meter", "namespaced": true, "verbs": ["list", "watch"]});
-            let discovery =
-                json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": version, "resources": [resource]});
-            return json_reply(if path.is_empty() { 200 } else { 404 }, &discovery);
-        };
-        let metadata = json!({"name": format!("of-{namespace}"), "namespace": namespace, "resourceVersion": "opaque"});
-        let user = user.and_then(|user| user.to_str().ok());
-        let meter = json!({"apiVersion": version, "kind": "Meter", "metadata": metadata, "askedBy": user});
-        if !request.uri().query().unwrap_or_default().contains("watch=") {
-            let metadata = json!({"resourceVersion": "opaque"});
-            return json_reply(200, &json!({"kind": "MeterList", "apiVersion": version, "metadata": metadata, "items": [meter]}));
-        }
-        let event = Frame::data(Bytes::from(format!("{}\n", json!({"type": "ADDED", "object": meter}))));
-        let body = StreamBody::new(stream::iter([Ok(event)]).chain(stream::pending())).boxed_unsync();
-        Ok(Response::builder().header("content-type", "application/json").body(body)?)
-    })
-    .await?;
-    let service =
-        json!({"metadata": {"name": "meters"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-    cluster.create("/api/v1/namespaces/default/services", &service).await?;
-    let spec = json!({
-        "group": "meters.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1,
-        "service": {"namespace": "default", "name": "meters", "port": server.address.port()},
-        "insecureSkipTLSVerify": true,
-    });
-    let registration = json!({"metadata": {"name": "v1.meters.example.com"}, "spec": spec});
-    cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await?;
-    let own = format!("{METERS}/namespaces/default/meters");
-    eventually("the API to be available", || cluster.admin().get(&own).json()).await?;
-    Ok(server)
-}
-
-#[tokio::test]
-async fn aggregated_api_is_watched_as_the_caller_in_one_namespace_only() -> Result<()> {
-    // An APIService that is down disturbs discovery, so this one gets a cluster of its own.
-    let cluster = ControlPlane::builder().user("carol", "carol", "", &[]).start().await?;
-    let _server = serve_meters(&cluster).await?;
-    let rules = [Rule::read(&["meters.meters.example.com"])];
-    cluster.grant(Subject::User("carol".into()), Some("default"), &rules).await?;
-    let proxy = crate::proxy().start(&cluster).await?;
-    let (carol, everywhere) = (proxy.client("carol"), format!("{METERS}/meters"));
-    let list = carol.get(&everywhere).json().await?;
-    assert_eq!(names(&list), ["of-default"]);
-
-    // From now, from a list, and from an event.
-    let mut watches = Vec::new();
-    for from in ["", text(&list["metadata"]["resourceVersion"]), "opaque"] {
-        let mut watch = open(&carol, &format!("{everywhere}?watch=1&resourceVersion={from}"), "*/*").await?;
-        let event = watch.change().await?;
-        assert_eq!((event.name(), text(&event.object["askedBy"])), ("of-default", "carol"), "from {from:?}");
-        watches.push(watch);
-    }
-
-    cluster.grant(Subject::User("carol".into()), Some("tenantmux"), &rules).await?;
-    for watch in watches {
-        expect_expiry(watch).await?;
-    }
-    let why = refusal(&carol, &everywhere).await?;
-    assert!(why.contains("aggregated"), "{why}");
     Ok(())
 }

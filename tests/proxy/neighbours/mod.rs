@@ -1,5 +1,6 @@
 //! Whatever one tenant does, its neighbour is served as before.
 
+mod aggregated;
 mod blobs;
 mod cache_bytes;
 mod cache_types;

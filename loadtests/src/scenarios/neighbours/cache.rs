@@ -8,7 +8,7 @@ use serde_json::json;
 use testbed::unique;
 
 use super::gauges::Limits;
-use super::greed::{grab, read};
+use super::requests::{grab, read};
 use super::stage::Stage;
 use super::trial::{Setting, Trial};
 use crate::pacing::bulk;
@@ -33,7 +33,7 @@ pub async fn odd_bytes(stage: &Stage<'_>, name: &str) -> Result<()> {
     trial.beside_quiet(store).await?;
 
     let replica = Setting::DEFAULT.proxy(stage).spawn(stage.cluster).await?;
-    let ready = tokio::time::timeout(Duration::from_secs(10), replica.wait_ready()).await;
+    let ready = tokio::time::timeout(Duration::from_secs(stage.lab.size(10, 3)), replica.wait_ready()).await;
     trial.record("not ready", "new replicas", Some(0.0), if matches!(ready, Ok(Ok(()))) { 0.0 } else { 1.0 });
     stage.clear().await
 }

@@ -10,14 +10,12 @@ use anyhow::{Result, ensure};
 use memchr::memmem;
 use testbed::eventually_within;
 
-use super::greed::{grab, insist, read};
+use super::requests::{LIST, grab, insist, read};
 use super::stage::Stage;
 use super::trial::{Setting, Trial};
 use crate::objects::TEN_KINDS;
 use crate::pacing::bulk;
 use crate::usage::KIB;
-
-const LIST: &str = "/api/v1/configmaps?resourceVersion=0";
 
 /// Opens more connections than the proxy takes, and leaves each idle after one request.
 pub async fn connections(stage: &Stage<'_>, name: &str) -> Result<()> {

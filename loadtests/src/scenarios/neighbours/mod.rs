@@ -4,10 +4,12 @@
 
 mod cache;
 mod crowds;
+mod diary;
 mod gauges;
-mod greed;
+mod leaver;
 mod quiet;
 mod rbac;
+mod requests;
 mod stage;
 mod streams;
 mod trial;

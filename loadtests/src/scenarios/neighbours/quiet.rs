@@ -4,23 +4,22 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use memchr::memmem;
-use serde_json::{Value, json};
 use testbed::{Client, Endpoint, Watch};
 use tokio::sync::{oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use super::diary::{Diary, Experience};
+use super::leaver::Leaver;
+use super::requests::{LIST, RETRY_PAUSE, Step, next, resume};
 use crate::objects::{CONFIG_MAPS, change, count_config_maps, object_name, resource_version};
 use crate::pacing::millis_between;
-use crate::tenants::{RBAC, Tenant};
+use crate::tenants::Tenant;
 
 pub const OBJECTS: usize = 10;
 /// Lists a second, and writes a second.
 pub const RATE: u32 = 20;
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const LIST: &str = "/api/v1/configmaps?resourceVersion=0";
 
 pub struct Quiet {
     pub proxy: Endpoint,
@@ -30,17 +29,6 @@ pub struct Quiet {
     pub leaver: Tenant,
     /// The longest wait for anything. What takes longer counts as having taken this long.
     pub patience: Duration,
-}
-
-/// What the quiet tenant saw. Times are in milliseconds.
-#[derive(Default)]
-pub struct Experience {
-    pub errors: Vec<String>,
-    pub relists: usize,
-    pub lists: Vec<f64>,
-    pub events: Vec<f64>,
-    pub revocations: Vec<f64>,
-    pub audit_ids: Vec<String>,
 }
 
 /// Dropping it stops the tenant too.
@@ -64,8 +52,8 @@ impl Quiet {
         let (ready, is_ready) = oneshot::channel();
         std::thread::spawn(move || {
             let client = self.proxy.client(&self.tenant.token);
-            let (seen, written, arrived) = Default::default();
-            let life = Life { quiet: self, client, stopped, seen, written, arrived };
+            let (diary, (written, arrived)) = (Diary::new(self.patience), Default::default());
+            let life = Life { quiet: self, client, stopped, diary, written, arrived };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let _ = report.send(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(life.live(ready))));
         });
@@ -78,7 +66,7 @@ struct Life {
     quiet: Quiet,
     client: Client,
     stopped: watch::Receiver<()>,
-    seen: RefCell<Experience>,
+    diary: Diary,
     /// When the API server answered each write, and when its event came, by resourceVersion.
     written: RefCell<HashMap<u64, Instant>>,
     arrived: RefCell<HashMap<u64, Instant>>,
@@ -88,7 +76,9 @@ impl Life {
     /// Fails only if the API server does.
     async fn live(self, ready: oneshot::Sender<()>) -> Result<Experience> {
         // This list loads the type, and is not timed.
-        let first = self.attempt("the first list", self.list(&self.client)).await;
+        let first = self.diary.attempt("the first list", self.list(&self.client)).await;
+        let Quiet { proxy, admin, leaver, .. } = &self.quiet;
+        let leaver = Leaver { tenant: leaver, client: proxy.client(&leaver.token), admin, diary: &self.diary };
         let work = async {
             self.write().await?;
             self.await_events().await;
@@ -98,7 +88,7 @@ impl Life {
                 self.open_loop(often, async || self.timed_list().await),
                 self.open_loop(often, async || self.write().await),
                 self.open_loop(seldom, async || self.come_back(first).await),
-                self.revoke_again_and_again(seldom),
+                leaver.leave_again_and_again(seldom, self.stopped.clone()),
             )?;
             self.await_events().await;
             anyhow::Ok(())
@@ -108,17 +98,12 @@ impl Life {
             () = Box::pin(self.inform(first)) => {}
         }
 
-        let (mut seen, arrived, now) = (self.seen.take(), self.arrived.take(), Instant::now());
+        let (mut seen, arrived, now) = (self.diary.seen.take(), self.arrived.take(), Instant::now());
         for (version, written) in self.written.take() {
             seen.errors.extend((!arrived.contains_key(&version)).then(|| format!("event {version} never came")));
             seen.events.push(millis_between(written, *arrived.get(&version).unwrap_or(&now)).max(0.0));
         }
         Ok(seen)
-    }
-
-    /// Waits for `pause`, or until the tenant is told to stop. Says whether it goes on.
-    async fn goes_on_after(&self, pause: Duration) -> bool {
-        timeout(pause, self.stopped.clone().changed()).await.is_err()
     }
 
     /// Starts `step` at every interval, whether or not earlier ones have finished, and once more at the end.
@@ -137,15 +122,9 @@ impl Life {
         Ok(())
     }
 
-    /// Notes a failure as one of the tenant's errors.
-    async fn attempt<T>(&self, what: &str, call: impl Future<Output = Result<T>>) -> Option<T> {
-        let outcome = timeout(self.quiet.patience, Box::pin(call)).await.context("no answer").flatten();
-        outcome.map_err(|error| self.seen.borrow_mut().errors.push(format!("{what}: {error:#}"))).ok()
-    }
-
     async fn list(&self, client: &Client) -> Result<u64> {
         let reply = client.get(LIST).send().await?;
-        self.seen.borrow_mut().audit_ids.extend(reply.header("audit-id").map(str::to_owned));
+        self.diary.seen.borrow_mut().audit_ids.extend(reply.header("audit-id").map(str::to_owned));
         let body = reply.ok()?.body;
         ensure!(count_config_maps(&body) == OBJECTS, "it has {} objects", count_config_maps(&body));
         resource_version(&body)
@@ -153,8 +132,8 @@ impl Life {
 
     async fn timed_list(&self) -> Result<()> {
         let sent = Instant::now();
-        self.attempt("a list", self.list(&self.client)).await;
-        self.seen.borrow_mut().lists.push(millis_between(sent, Instant::now()));
+        self.diary.attempt("a list", self.list(&self.client)).await;
+        self.diary.seen.borrow_mut().lists.push(millis_between(sent, Instant::now()));
         Ok(())
     }
 
@@ -170,7 +149,8 @@ impl Life {
     async fn await_events(&self) {
         let deadline = Instant::now() + self.quiet.patience;
         let last = self.written.borrow().keys().max().copied();
-        let is_awaited = || self.arrived.borrow().keys().max().copied() < last && self.seen.borrow().errors.is_empty();
+        let is_awaited =
+            || self.arrived.borrow().keys().max().copied() < last && self.diary.seen.borrow().errors.is_empty();
         while is_awaited() && Instant::now() < deadline {
             sleep(Duration::from_millis(5)).await;
         }
@@ -180,11 +160,11 @@ impl Life {
     async fn inform(&self, mut position: Option<u64>) {
         loop {
             if let Some(from) = position {
-                if let Some(mut watch) = self.attempt("a watch", resume(&self.client, from)).await {
+                if let Some(mut watch) = self.diary.attempt("a watch", resume(&self.client, from)).await {
                     position = self.follow(&mut watch, from).await;
                 }
             } else {
-                position = self.attempt("a relist", self.list(&self.client)).await;
+                position = self.diary.attempt("a relist", self.list(&self.client)).await;
             }
             sleep(RETRY_PAUSE).await;
         }
@@ -199,12 +179,12 @@ impl Life {
                     position = version;
                 }
                 Ok(Step::Expired) => {
-                    self.seen.borrow_mut().relists += 1;
+                    self.diary.seen.borrow_mut().relists += 1;
                     return None;
                 }
                 Ok(Step::Ended) => return Some(position),
                 Err(error) => {
-                    self.seen.borrow_mut().errors.push(format!("a watch: {error:#}"));
+                    self.diary.seen.borrow_mut().errors.push(format!("a watch: {error:#}"));
                     return Some(position);
                 }
             }
@@ -216,73 +196,9 @@ impl Life {
         let Quiet { proxy, admin, tenant, .. } = &self.quiet;
         let client = proxy.client(&tenant.new_token(admin).await?);
         let first_step = async { next(&mut resume(&client, from.context("no list has worked")?).await?).await };
-        if let Some(Step::Expired) = self.attempt("a new login", first_step).await {
-            self.seen.borrow_mut().relists += 1;
+        if let Some(Step::Expired) = self.diary.attempt("a new login", first_step).await {
+            self.diary.seen.borrow_mut().relists += 1;
         }
         Ok(())
-    }
-
-    async fn revoke_again_and_again(&self, pause: Duration) -> Result<()> {
-        let client = self.quiet.proxy.client(&self.quiet.leaver.token);
-        loop {
-            // Until the proxy has learned of the grant, it refuses.
-            let open = async {
-                loop {
-                    let response = client.get(&format!("{LIST}&watch=true")).stream().await?;
-                    if response.status() == 200 {
-                        return Ok(Watch::new(response));
-                    }
-                    sleep(RETRY_PAUSE).await;
-                }
-            };
-            let watch = self.attempt("a watch after a grant", open).await;
-            let goes_on = self.goes_on_after(pause).await;
-            if let Some(watch) = watch {
-                self.revoke(watch).await?;
-            }
-            if !goes_on {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Times the end of the leaver's watch, and then grants its right again.
-    async fn revoke(&self, mut watch: Watch) -> Result<()> {
-        let Quiet { admin, leaver, patience, .. } = &self.quiet;
-        let bindings = format!("{RBAC}/namespaces/{}/rolebindings", leaver.namespace);
-        let path = format!("{bindings}/{}", leaver.namespace);
-        let mut binding: Value = admin.get(&path).json().await?;
-        let mut until_end = async || while let Ok(Step::Event(_)) = next(&mut watch).await {};
-        if timeout(Duration::from_millis(1), until_end()).await.is_ok() {
-            self.seen.borrow_mut().errors.push("a watch ended before its grant was revoked".to_owned());
-            return Ok(());
-        }
-
-        admin.delete(&path).send().await?.ok()?;
-        let revoked = Instant::now();
-        let _ = timeout(*patience, until_end()).await;
-        self.seen.borrow_mut().revocations.push(millis_between(revoked, Instant::now()));
-        binding["metadata"] = json!({"name": leaver.namespace});
-        admin.post(&bindings, &binding).send().await?.ok().map(drop)
-    }
-}
-
-enum Step {
-    /// A change or a bookmark, at this resourceVersion.
-    Event(u64),
-    Expired,
-    Ended,
-}
-
-async fn resume(client: &Client, from: u64) -> Result<Watch> {
-    client.watch(&format!("/api/v1/configmaps?watch=true&allowWatchBookmarks=true&resourceVersion={from}")).await
-}
-
-async fn next(watch: &mut Watch) -> Result<Step> {
-    match watch.line().await? {
-        None => Ok(Step::Ended),
-        Some(line) if !line.starts_with(br#"{"type":"ERROR""#) => resource_version(&line).map(Step::Event),
-        Some(line) if memmem::find(&line, br#""code":410"#).is_some() => Ok(Step::Expired),
-        Some(line) => bail!("{}", String::from_utf8_lossy(&line)),
     }
 }

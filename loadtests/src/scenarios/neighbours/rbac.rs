@@ -6,13 +6,11 @@ use anyhow::Result;
 use http::Method;
 use serde_json::json;
 
-use super::greed::{grab, insist, read};
+use super::requests::{LIST, grab, insist, read};
 use super::stage::Stage;
 use super::trial::{Setting, Trial};
 use crate::objects::TEN_KINDS;
 use crate::pacing::{bulk, open_loop};
-
-const LIST: &str = "/api/v1/configmaps?resourceVersion=0";
 
 /// Binds everybody to an empty Role, beside a tenant with 2,000 namespaces and 300 watches.
 pub async fn broad_bindings(stage: &Stage<'_>, name: &str) -> Result<()> {

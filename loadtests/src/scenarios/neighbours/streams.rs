@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::gauges::Limits;
-use super::greed::{grab, insist, open};
+use super::requests::{LIST, grab, insist, open};
 use super::stage::Stage;
 use super::trial::{Setting, Trial};
 use crate::objects::object_name;
@@ -25,9 +25,7 @@ pub async fn unread(stage: &Stage<'_>, name: &str) -> Result<()> {
         for _ in 0..rounds {
             // The window that HTTP/2 starts with. A larger one would let the client's buffers take the responses.
             let client = trial.client(&stage.greedy).with_window(65_535);
-            let ask = async |n: usize| {
-                open(&client, &format!("/api/v1/configmaps?resourceVersion=0&watch={}", n % 2 == 1)).await
-            };
+            let ask = async |n: usize| open(&client, &format!("{LIST}&watch={}", n % 2 == 1)).await;
             streams.extend(grab(each_round, 16, Duration::from_secs(10), ask).await);
             for index in 0..objects {
                 stage.touch(index).await?;

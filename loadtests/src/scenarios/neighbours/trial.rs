@@ -6,8 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Client, Proxy, ProxyBuilder};
 
+use super::diary::Experience;
 use super::gauges::{Limits, Peaks};
-use super::quiet::{Experience, Quiet};
+use super::quiet::Quiet;
 use super::stage::Stage;
 use crate::progress::say;
 use crate::report::{Figure, Target, percentile};
@@ -98,8 +99,8 @@ impl<'a> Trial<'a> {
         if let Some(first) = quiet.errors.first() {
             say(format_args!("    the first of the quiet tenant's {} errors: {first:.300}", quiet.errors.len()));
         }
-        self.record("errors", "errors", Some(0.0), quiet.errors.len() as f64);
-        self.record("relists", "relists", Some(0.0), quiet.relists as f64);
+        self.record("failed for the quiet tenant", "requests", Some(0.0), quiet.errors.len() as f64);
+        self.record("forced on the quiet tenant", "relists", Some(0.0), quiet.relists as f64);
         self.record("lists, p99", "ms", Some(100.0), percentile(&mut quiet.lists, 99));
         self.record("events, p99", "ms", Some(100.0), percentile(&mut quiet.events, 99));
         self.record("slowest revocation", "ms", Some(1000.0), percentile(&mut quiet.revocations, 100));
