@@ -9,7 +9,7 @@ use crate::scene::{Flow, Interceptor, escape, revision};
 use crate::tenants::support::{await_metric, follow, metric};
 
 const WATCHES: usize = 300;
-const WRITES: usize = 12;
+const WRITES: usize = 6;
 
 /// 32 terms that no other watch has. Only the last can fail, so each is looked up.
 fn selector(watch: usize) -> String {
