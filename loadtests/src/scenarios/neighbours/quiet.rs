@@ -86,7 +86,7 @@ impl Life {
             let (often, seldom) = (Duration::from_secs(1) / RATE, Duration::from_secs(1));
             tokio::try_join!(
                 self.open_loop(often, async || self.timed_list().await),
-                self.open_loop(often, async || self.write().await),
+                self.keep_writing(often),
                 self.open_loop(seldom, async || self.come_back(first).await),
                 leaver.leave_again_and_again(seldom, self.stopped.clone()),
             )?;
@@ -140,8 +140,16 @@ impl Life {
     async fn write(&self) -> Result<()> {
         let name = object_name(fastrand::usize(..OBJECTS));
         let path = format!("{}/{name}", CONFIG_MAPS.path(&self.quiet.tenant.namespace));
-        let reply = self.quiet.admin.patch(&path, &change()).send().await?.ok()?;
+        let reply = self.quiet.admin.patch(&path, &change()).send().await?.ok().context("the quiet tenant's write")?;
         self.written.borrow_mut().insert(resource_version(&reply.body)?, Instant::now());
+        Ok(())
+    }
+
+    /// One at a time, so that writes do not pile up in an API server that the greedy tenant has slowed.
+    async fn keep_writing(&self, interval: Duration) -> Result<()> {
+        while self.stopped.has_changed().is_ok() {
+            tokio::join!(self.write(), sleep(interval)).0?;
+        }
         Ok(())
     }
 

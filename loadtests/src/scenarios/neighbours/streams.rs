@@ -11,7 +11,6 @@ use super::requests::{LIST, grab, insist, open};
 use super::stage::Stage;
 use super::trial::{Setting, Trial};
 use crate::objects::object_name;
-use crate::pacing::open_loop;
 use crate::usage::MIB;
 
 /// Leaves lists and initial states of large objects unread, while the objects change.
@@ -56,7 +55,9 @@ pub async fn selectors(stage: &Stage<'_>, name: &str) -> Result<()> {
         let labels: Map<_, _> = (0..1000).map(|number| (format!("label-{number}"), Value::from("x"))).collect();
         let object = json!({"metadata": {"name": object_name(0), "labels": labels}});
         stage.lab.create(&stage.greedy_config_maps(), &object).await?;
-        open_loop(20, writes, async |_, _| stage.touch(0).await).await?;
+        for _ in 0..writes {
+            tokio::join!(stage.touch(0), tokio::time::sleep(Duration::from_millis(50))).0?;
+        }
         Ok(held)
     };
     let held = trial.beside_quiet(load).await?.held.len();
