@@ -85,9 +85,9 @@ pub async fn types(stage: &Stage<'_>, name: &str) -> Result<()> {
     let list = async |n: usize| {
         read(&client, &format!("/apis/{group}/v{}/things{}?resourceVersion=0", n % versions + 1, n / versions)).await
     };
-    let list_all = async || grab(definitions * versions, 8, Duration::from_secs(30), &list).await.len();
-    trial.record("listed by the greedy tenant", "types", None, list_all().await as f64);
-    trial.beside_quiet(async { Ok(list_all().await) }).await?;
+    let list_all = async |seconds| grab(definitions * versions, 8, Duration::from_secs(seconds), &list).await.len();
+    trial.record("listed by the greedy tenant", "types", None, list_all(120).await as f64);
+    trial.beside_quiet(async { Ok(list_all(10).await) }).await?;
 
     drop(trial);
     let defined = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?labelSelector=greed";
