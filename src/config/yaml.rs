@@ -61,26 +61,18 @@ impl Node {
 
 /// The file's text with `\n` line ends, from UTF-8 or from the UTF-16 that PowerShell writes.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, ConfigError> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let valid = String::from_utf8_lossy(&bytes[..error.utf8_error().valid_up_to()]);
-            Position::after(&valid).error("this is not UTF-8 text; save the file as UTF-8")
-        })?,
-    };
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    if is_damaged {
+        let valid = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(
+            Position::after(valid).error(format!("this is not {} text; save the file as UTF-8", encoding.name()))
+        );
+    }
     match text.find('\0') {
         Some(offset) => Err(Position::after(&text[..offset]).error("a NUL byte: the file is damaged or is not UTF-8")),
         None => Ok(text),
     }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ConfigError> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let text = String::from_utf16(&units).ok().filter(|_| odd_byte.is_empty());
-    text.ok_or_else(|| Position::after("").error("this is damaged UTF-16 text; save the file as UTF-8"))
 }
 
 /// A no-break space, as pasted from a web page, where YAML needs a plain one. The parser's own error would mislead.
