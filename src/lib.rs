@@ -38,6 +38,7 @@ mod api;
 mod config;
 mod files;
 mod metrics;
+mod pacing;
 #[cfg(test)]
 mod properties;
 mod rate;
