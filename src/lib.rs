@@ -34,14 +34,17 @@ mod rbac;
 mod tenants;
 mod upstream;
 
+mod accounts;
 mod api;
 mod config;
 mod files;
+mod logging;
 mod metrics;
 mod pacing;
 #[cfg(test)]
 mod properties;
 mod rate;
+mod spool;
 mod stream;
 mod tasks;
 

@@ -11,6 +11,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use crate::logging;
+
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Named<const N: usize> = [(&'static str, String); N];
 type RouteAndCode = (Fixed<1>, [(&'static str, u16); 1]);
@@ -106,6 +108,7 @@ impl Metrics {
         let mut all = Builder(Registry::with_prefix("tenantmux"));
         let build: Family<Fixed<1>, Gauge> = all.add("build_info", "The running version");
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        all.add_made("log_dropped", "Log lines lost because standard error was too slow", logging::DROPPED.clone());
         let durations: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
         let metrics = Self {
             connections: all.add("connections", "Open client connections"),

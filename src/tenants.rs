@@ -113,6 +113,15 @@ impl Tenant {
     }
 }
 
+/// The name of the tenant that an identity belongs to.
+pub fn name_of(config: &Config, identity: &Identity) -> Arc<str> {
+    match (config.tenant_of(identity.user(), identity.groups()), identity.service_account_namespace()) {
+        (Some(entry), _) => entry.name.as_str().into(),
+        (None, Some(namespace)) => format!("namespace:{namespace}").into(),
+        (None, None) => format!("user:{}", identity.user()).into(),
+    }
+}
+
 #[derive(Default)]
 pub struct Tenants(DashMap<Arc<str>, Arc<Tenant>>);
 
@@ -121,13 +130,9 @@ impl Tenants {
     pub fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
         let entry = config.tenant_of(identity.user(), identity.groups());
         let limits = config.limits(entry);
-        let name = match (entry, identity.service_account_namespace()) {
-            (Some(entry), _) => entry.name.clone(),
-            (None, Some(namespace)) => format!("namespace:{namespace}"),
-            (None, None) => format!("user:{}", identity.user()),
-        };
-        let known = self.0.get(name.as_str()).map(|tenant| tenant.clone());
-        let tenant = known.unwrap_or_else(|| self.add(name.into(), limits));
+        let name = name_of(config, identity);
+        let known = self.0.get(&name).map(|tenant| tenant.clone());
+        let tenant = known.unwrap_or_else(|| self.add(name, limits));
         tenant.budget.set_limit(limits.buffered_bytes);
         tenant.requests.fetch_add(1, Relaxed);
         let mut allowance = tenant.allowance.lock();

@@ -62,7 +62,7 @@ async fn run_with(options: Options, connect: impl FnOnce(Arc<Pool>) -> Upstream)
     let mut settings = SettingsSource::new(options.kubeconfig);
     let pool = Arc::new(Pool::new(settings.load().await?));
     let metrics = Arc::new(Metrics::new());
-    let audit = AuditLog::open(options.audit_log, metrics.clone())?;
+    let audit = AuditLog::open(options.audit_log, &metrics)?;
     let (socket, admin_socket) = (bind(options.listen, "--listen")?, bind(options.admin_listen, "--admin-listen")?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;

@@ -3,9 +3,11 @@
 //! A credential that cannot be checked is a 503, never a 401: clients give up on a 401.
 
 mod certificate;
+mod cluster_keys;
 mod gate;
 pub mod jwt;
 mod session;
+mod sessions;
 mod token;
 
 use std::{sync::Arc, time::Duration};
@@ -16,29 +18,36 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 pub use session::Session;
 pub use token::without_token;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::{
+    cluster_keys::ClusterKeys,
     gate::{Attempts, Gate},
     jwt::{Issuers, JwtError},
     session::{Credential, Standing},
+    sessions::{Sessions, TokenHash},
 };
 use crate::{
-    api::Status,
+    api::{Identity, Status},
     config::{Authentication, SharedConfig},
     listener::Peer,
     metrics::Metrics,
+    pacing::{Pace, Pacer},
     stream::Ending,
     tasks::Tasks,
+    tenants,
     upstream::Upstream,
 };
 
 /// Long enough to blunt a client that retries a bad token, short enough for a token that the server learns of late.
 const REFUSAL_LIFE: Duration = Duration::from_secs(2);
-const SESSION_IDLE_LIFE: Duration = Duration::from_secs(300);
-const MAX_SESSIONS: u64 = 100_000;
-
-type TokenHash = [u8; 32];
+const MAX_SESSION_BYTES: usize = 192 << 20;
+/// Enough to keep 15,000 tokens reviewed at the default interval.
+const REVIEW_PACE: Pace = Pace { concurrency: 32, per_second: 500, burst: 100 };
+/// How long a request waits for its token's turn and review. An open stream's review waits as long as it takes.
+const LOGIN_WAIT: Duration = Duration::from_secs(15);
+/// The line of tokens whose tenant only their review can tell. No tenant has this name.
+const UNVERIFIED: &str = ":unverified";
 
 pub struct Authenticator {
     upstream: Upstream,
@@ -47,10 +56,12 @@ pub struct Authenticator {
     tasks: Tasks,
     issuers: ArcSwap<Issuers>,
     /// Kept well past their freshness, since a token that was good once is never taken for a flood.
-    sessions: moka::future::Cache<TokenHash, Arc<Session>>,
+    sessions: Sessions,
     /// Apart from `sessions`, so that junk cannot evict them.
     refusals: moka::sync::Cache<TokenHash, Instant>,
     gate: Gate,
+    cluster_keys: ClusterKeys,
+    pacer: Pacer,
 }
 
 #[derive(Default)]
@@ -63,9 +74,11 @@ impl Authenticator {
     pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>, tasks: &Tasks) -> anyhow::Result<Self> {
         Ok(Self {
             issuers: ArcSwap::from_pointee(Issuers::new(&config.load().authentication.jwt)?),
-            sessions: moka::future::Cache::builder().max_capacity(MAX_SESSIONS).time_to_idle(SESSION_IDLE_LIFE).build(),
+            sessions: Sessions::new(MAX_SESSION_BYTES),
             refusals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(REFUSAL_LIFE).build(),
-            gate: Gate::new(upstream.clone()),
+            gate: Gate::new(),
+            cluster_keys: ClusterKeys::new(upstream.clone()),
+            pacer: Pacer::new(REVIEW_PACE),
             upstream,
             config,
             metrics,
@@ -82,11 +95,15 @@ impl Authenticator {
     }
 
     pub async fn forget_expired(&self) {
-        self.sessions.run_pending_tasks().await;
+        self.sessions.forget_expired().await;
     }
 
     fn interval(&self) -> Duration {
         self.config.load().authentication.review_interval
+    }
+
+    fn tenant_of(&self, identity: &Identity) -> Arc<str> {
+        tenants::name_of(&self.config.load(), identity)
     }
 
     /// As on the API server, a client certificate comes before a token.
@@ -108,18 +125,26 @@ impl Authenticator {
             Some(session) if session.has_expired() => Err(Status::unauthorized()),
             Some(session) if session.is_fresh(self.interval()) => Ok(session),
             _ if self.refusals.get(&hash).is_some_and(|at| at.elapsed() < REFUSAL_LIFE) => Err(Status::unauthorized()),
-            Some(session) => Box::pin(self.renew(&session)).await,
+            Some(session) => Box::pin(in_time(self.renew(&session))).await,
             None => {
                 let first_check = async {
-                    if let Some(outcome) = self.verify_locally(&token).await {
-                        return outcome;
-                    }
-                    self.gate.admit(&token, peer.address, &connection.attempts, self.review(&token)).await
+                    let session = self.first_check(&token, peer).await?;
+                    Ok((self.tenant_of(&session.identity), session))
                 };
-                let session = Box::pin(self.sessions.try_get_with(hash, Box::pin(first_check))).await;
-                session.map_err(Arc::unwrap_or_clone)
+                Box::pin(in_time(self.sessions.get_or_check(hash, Box::pin(first_check)))).await
             }
         }
+    }
+
+    async fn first_check(&self, token: &str, peer: &Peer) -> Result<Arc<Session>, Status> {
+        if let Some(outcome) = self.verify_locally(token).await {
+            return outcome;
+        }
+        if let Some(account) = self.cluster_keys.account_of(token).await {
+            return self.review(token, &self.tenant_of(&account)).await;
+        }
+        let attempts = &peer.state::<ConnectionState>().attempts;
+        self.gate.admit(peer.address, attempts, self.review(token, UNVERIFIED)).await
     }
 
     async fn verify_locally(&self, token: &str) -> Option<Result<Arc<Session>, Status>> {
@@ -135,7 +160,8 @@ impl Authenticator {
         })
     }
 
-    async fn review(&self, token: &str) -> Result<Arc<Session>, Status> {
+    async fn review(&self, token: &str, tenant: &str) -> Result<Arc<Session>, Status> {
+        let _turn = self.pacer.turn(tenant).await;
         let audience = self.config.load().authentication.audience.clone();
         let outcome = token::review(&self.upstream, token, &audience).await;
         self.metrics.token_reviews.count(match &outcome {
@@ -165,7 +191,7 @@ impl Authenticator {
             }
             Credential::Token(token) => match self.verify_locally(token).await {
                 Some(outcome) => outcome,
-                None => self.review(token).await,
+                None => self.review(token, &self.tenant_of(&session.identity)).await,
             },
         };
         match &outcome {
@@ -175,8 +201,10 @@ impl Authenticator {
                 session.revoke();
                 if let Credential::Token(token) = &session.credential {
                     match &outcome {
-                        Ok(renewed) => self.sessions.insert(hash(token), renewed.clone()).await,
-                        Err(_) => self.sessions.invalidate(&hash(token)).await,
+                        Ok(renewed) => {
+                            self.sessions.insert(hash(token), self.tenant_of(&renewed.identity), renewed.clone()).await;
+                        }
+                        Err(_) => self.sessions.remove(&hash(token)).await,
                     }
                 }
             }
@@ -206,6 +234,12 @@ impl Authenticator {
         }
         Ok(session.recheck.is_overdue(now, interval))
     }
+}
+
+async fn in_time(login: impl Future<Output = Result<Arc<Session>, Status>>) -> Result<Arc<Session>, Status> {
+    let late =
+        |_| Status::too_many_requests("logins", "too many tokens are waiting for their review; try again shortly");
+    timeout(LOGIN_WAIT, login).await.map_err(late)?
 }
 
 fn hash(token: &str) -> TokenHash {

@@ -53,6 +53,14 @@ impl Session {
         }
     }
 
+    /// Roughly the memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        let extra = self.identity.extra().iter().flat_map(|(key, values)| values.iter().chain([key]));
+        let texts = self.identity.groups().iter().chain(extra).map(|text| size_of::<String>() + text.len());
+        let token = if let Credential::Token(token) = &self.credential { token.len() } else { 0 };
+        1024 + token + self.identity.user().len() + texts.sum::<usize>()
+    }
+
     pub(super) fn standing(&self, now: Instant) -> Standing {
         if self.expires.is_some_and(|expires| now >= expires) {
             Standing::Expired

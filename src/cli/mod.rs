@@ -9,6 +9,8 @@ use std::{io::Write, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::logging;
+
 const EXAMPLES: &str = "\
 Examples:
   tenantmux serve --kubeconfig proxy.kubeconfig --tls-cert tls.crt --tls-key tls.key
@@ -45,13 +47,11 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &outcome {
+        logging::write(format!("error: {error:#}\n").as_bytes());
     }
+    logging::flush();
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn run(command: Command) -> anyhow::Result<()> {

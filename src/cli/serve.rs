@@ -5,7 +5,11 @@ use std::{io::IsTerminal, net::SocketAddr, num::NonZeroUsize, path::PathBuf, tim
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{app, listener::TlsFiles};
+use crate::{
+    app,
+    listener::{self, TlsFiles},
+    logging,
+};
 
 const EXAMPLES: &str = "\
 SIGHUP reloads every file and reopens the audit log. SIGTERM drains.
@@ -48,7 +52,7 @@ pub struct Args {
     /// The time over which a drain spreads the ends of watches
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = duration)]
     drain_period: Duration,
-    /// Further connections are closed at once
+    /// At this many, a new connection displaces one of the heaviest holder, or is closed at once
     #[arg(long, value_name = "N", default_value = "20000")]
     max_connections: NonZeroUsize,
     /// Larger request headers get 431
@@ -91,11 +95,12 @@ fn time_limit(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    logging::start()?;
     // Libraries' debug logs can hold headers, and so tokens.
     let filter =
         Targets::new().with_default(args.log_level.min(LevelFilter::WARN)).with_target("tenantmux", args.log_level);
     let logs = tracing_subscriber::registry().with(filter);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| logging::Writer).with_target(false);
     match args.log_format {
         LogFormat::Text => logs.with(lines.with_ansi(std::io::stderr().is_terminal())).init(),
         LogFormat::Json => logs.with(lines.json().flatten_event(true)).init(),
@@ -107,7 +112,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         audit_log: args.audit_log,
         listen: args.listen,
         admin_listen: args.admin_listen,
-        max_connections: args.max_connections.get(),
+        max_connections: listener::make_room_for(args.max_connections.get()),
         max_header_bytes: args.max_header_bytes,
         handshake_timeout: args.handshake_timeout,
         drain_delay: args.drain_delay,

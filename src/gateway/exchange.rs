@@ -14,10 +14,10 @@ use super::{
 use crate::{
     access::Access,
     api::{Attributes, Body, Identity, RequestInfo, Status},
-    audit::{AuditLog, Record},
+    audit::{AuditLog, Record, brief},
     authn::Session,
     call::{AUDIT_ID, Gate, Holdings, Route, Why},
-    listener::Peer,
+    listener::{OpenRequest, Peer},
     metrics::{Metrics, Raised},
     stream::{Ending, Task},
     tenants::{Tenant, Usage},
@@ -43,6 +43,7 @@ pub(super) struct Exchange {
     record: Record,
     object: Option<Attributes>,
     session: Option<Arc<Session>>,
+    on_connection: Option<OpenRequest>,
     impersonation_needs: Vec<Attributes>,
     began: Instant,
     supervision: Option<u64>,
@@ -62,13 +63,14 @@ impl Exchange {
         let record = Record {
             id,
             received: jiff::Timestamp::now(),
-            uri: parts.uri.path_and_query().map_or("", |target| target.as_str()).into(),
+            uri: brief::text(parts.uri.path_and_query().map_or("", |target| target.as_str())).into(),
             verb: info.map_or_else(|| non_resource_verb(&parts.method), |info| info.attributes.verb),
             source: peer.address,
-            user_agent: text(header::USER_AGENT, 1024).into(),
+            user_agent: brief::text(text(header::USER_AGENT, usize::MAX)).into(),
             caller: None,
             impersonated: None,
             code: UNANSWERED,
+            account: None,
         };
         Self {
             holdings: Holdings::default(),
@@ -77,6 +79,7 @@ impl Exchange {
             record,
             object: info.map(|info| info.attributes.clone()),
             session: None,
+            on_connection: None,
             impersonation_needs: Vec::new(),
             began: Instant::now(),
             supervision: None,
@@ -88,12 +91,15 @@ impl Exchange {
         HeaderValue::from_str(&self.record.id).unwrap_or(HeaderValue::from_static("invalid"))
     }
 
-    pub fn authenticated(&mut self, session: Arc<Session>) {
+    pub fn authenticated(&mut self, session: Arc<Session>, tenant: Arc<str>, peer: &Peer) {
+        self.on_connection = peer.begin_request(&tenant);
+        self.record.account = Some(tenant);
         self.record.caller = Some(session.identity.clone());
         self.session = Some(session);
     }
 
-    pub fn impersonating(&mut self, target: Arc<Identity>, needs: Vec<Attributes>) {
+    pub fn impersonating(&mut self, target: Arc<Identity>, tenant: Arc<str>, needs: Vec<Attributes>) {
+        self.record.account = Some(tenant);
         self.record.impersonated = Some(target);
         self.impersonation_needs = needs;
     }
@@ -154,6 +160,9 @@ impl Exchange {
         if let Some(tunnel) = self.holdings.tunnel.take() {
             let (body, connections) = (std::mem::take(response.body_mut()), self.overseers.connections.clone());
             Task::spawn(connections.track_future(async move {
+                if !self.on_connection.as_ref().is_none_or(OpenRequest::take_over_connection) {
+                    return;
+                }
                 self.supervise(supervised);
                 let gate = self.gate();
                 tunnel(self.guard(body), gate).await;
@@ -190,7 +199,7 @@ impl Exchange {
 
     fn audit(&self, stage: &'static str, ending: &str) {
         let Some(audit) = &self.overseers.audit else { return };
-        let scope = self.holdings.scope.as_ref().map(|scope| scope.to_json()).unwrap_or_default();
+        let scope = self.holdings.scope.as_ref().map(|scope| brief::json(&**scope)).unwrap_or_default();
         let notes = [
             ("tenantmux/tenant", self.tenant.as_ref().map_or("", |tenant| &*tenant.name)),
             ("tenantmux/source", self.holdings.route.as_str()),

@@ -28,7 +28,7 @@ use crate::{
     metrics::Metrics,
     read::{EXPLAIN_PATH, Outcome, Reader},
     tasks::Tasks,
-    tenants::Tenants,
+    tenants::{self, Tenants},
     upstream::Upstream,
 };
 
@@ -101,9 +101,8 @@ impl Gateway {
 
         let outcome = async {
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
-            let _ = peer.authenticated.set(());
             let caller = session.identity.clone();
-            exchange.authenticated(session);
+            exchange.authenticated(session, tenants::name_of(&self.config.load(), &caller), &peer);
             let identity = self.impersonate(&caller, &parts, &mut exchange).await?;
             let tenant = self.tenants.admit(&self.config.load(), &identity)?;
             exchange.tenant = Some(tenant.clone());
@@ -163,7 +162,7 @@ impl Gateway {
             }
         }
         let target = Arc::new(requested.target);
-        exchange.impersonating(target.clone(), requested.needs);
+        exchange.impersonating(target.clone(), tenants::name_of(&self.config.load(), &target), requested.needs);
         Ok(target)
     }
 }

@@ -1,6 +1,8 @@
 //! Accepting TLS connections and serving HTTP/2 or HTTP/1.1 on them, within fixed limits.
 
 mod batching;
+mod descriptors;
+mod seats;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -15,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+pub use descriptors::make_room_for;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use http_body_util::BodyExt;
@@ -24,19 +27,22 @@ use hyper::{
     service::{Service, service_fn},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use seats::OpenRequest;
 pub use tls::{ClientCertificate, Tls, TlsFiles};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::batching::Batched;
+use self::{
+    batching::Batched,
+    seats::{Seat, Seats},
+};
 use crate::{
     api::{Body, empty_body},
-    metrics::{Metrics, Raised},
+    metrics::Metrics,
     stream::Task,
 };
 
@@ -57,17 +63,23 @@ pub struct Peer {
     pub id: u64,
     pub address: IpAddr,
     pub certificate: Option<ClientCertificate>,
-    /// Set by the handler. Until then the connection's time is limited.
-    pub authenticated: OnceLock<()>,
+    /// Until this is set, the connection's time is limited.
+    authenticated: OnceLock<()>,
     /// What the handler remembers about this connection.
     state: OnceLock<Box<dyn Any + Send + Sync>>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts as one.
-    _slot: Option<(OwnedSemaphorePermit, Raised)>,
+    seat: Option<Seat>,
 }
 
 impl Peer {
     pub fn new(id: u64, address: IpAddr) -> Self {
-        Self { id, address, certificate: None, authenticated: OnceLock::new(), state: OnceLock::new(), _slot: None }
+        Self { id, address, certificate: None, authenticated: OnceLock::new(), state: OnceLock::new(), seat: None }
+    }
+
+    /// For each request whose credential is valid. The result is to be kept until its response has ended.
+    pub fn begin_request(&self, tenant: &Arc<str>) -> Option<OpenRequest> {
+        let _ = self.authenticated.set(());
+        self.seat.as_ref().map(|seat| seat.begin_request(tenant))
     }
 
     /// There is room for one type, whichever is asked for first.
@@ -96,22 +108,25 @@ pub struct Listener {
 
 impl Listener {
     pub async fn serve(self, socket: TcpListener) {
-        let slots = Arc::new(Semaphore::new(self.max_connections.min(Semaphore::MAX_PERMITS)));
+        let seats = Seats::new(self.max_connections, self.metrics.clone());
         let listener = Arc::new(self);
         for id in 1.. {
             let Some((stream, address)) = listener.closing.run_until_cancelled(accept(&socket)).await else { return };
-            let Ok(slot) = slots.clone().try_acquire_owned() else {
-                listener.metrics.refusals.count("connections");
-                continue;
-            };
-            let slot = Some((slot, Raised::new(&listener.metrics.connections)));
-            let peer = Peer { _slot: slot, ..Peer::new(id, address) };
+            let Some(seat) = seats.take(id, address) else { continue };
+            let peer = Peer { seat: Some(seat), ..Peer::new(id, address) };
             Task::spawn(listener.tasks.track_future(listener.clone().serve_connection(stream, peer)));
+            // Lets displaced connections close, so that a flood of new ones cannot run ahead of the descriptors.
+            if id % 16 == 0 {
+                tokio::task::yield_now().await;
+            }
         }
     }
 
     // The futures are boxed one by one, so that a connection holds only the state of its own phase and protocol.
     async fn serve_connection(self: Arc<Self>, socket: TcpStream, mut peer: Peer) {
+        if !peer.seat.as_ref().is_none_or(Seat::occupy) {
+            return;
+        }
         let _ = socket.set_nodelay(true);
         let stream = match timeout(self.handshake_timeout, Box::pin(self.tls.accept(socket))).await {
             Ok(Ok((stream, certificate))) => {
@@ -189,6 +204,7 @@ impl Listener {
             .header_read_timeout(HTTP1_IDLE_TIMEOUT)
             // Impersonating a user takes a header for each of its groups.
             .max_headers(1000)
+            .max_header_size(self.max_header_bytes as usize)
             .max_buf_size(self.max_header_bytes as usize)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();

@@ -58,7 +58,7 @@ groups:
           summary: "The certificate of {{ $labels.instance }} has less than 14 days left."
 
       - alert: TenantmuxConnectionsRefused
-        expr: increase(tenantmux_refusals_total{reason="connections"}[5m]) > 0
+        expr: increase(tenantmux_refusals_total{reason=~"connections|displaced"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -2,32 +2,39 @@
 //!
 //! Reads served from memory never reach the cluster's own log. No token or body is ever written here.
 
+pub mod brief;
+
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fs::OpenOptions,
     io::{self, Write},
     net::IpAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::Context;
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
+use self::brief::User;
 use crate::{
     api::{Attributes, Identity},
     metrics::Metrics,
+    spool::{Settings, Spool},
 };
 
-/// Requests never wait for the log. Past this backlog, events are dropped and counted.
+/// Requests never wait for the log. Past this backlog, the tenant with the most in it loses events.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
 /// Under load the writer is then always asleep, so requests never pay for waking it.
 const WRITE_PAUSE: Duration = Duration::from_millis(200);
 
-/// What is known of a request.
+/// What is known of a request. It lives as long as a stream, so its texts are already [`brief::text`].
 pub struct Record {
     pub id: Box<str>,
     pub received: Timestamp,
@@ -38,6 +45,8 @@ pub struct Record {
     pub caller: Option<Arc<Identity>>,
     pub impersonated: Option<Arc<Identity>>,
     pub code: u16,
+    /// The tenant whose events these are, should some have to be dropped.
+    pub account: Option<Arc<str>>,
 }
 
 #[derive(Serialize)]
@@ -54,23 +63,16 @@ struct Event<'a> {
     verb: &'a str,
     user: User<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    impersonated_user: Option<&'a Identity>,
+    impersonated_user: Option<User<'a>>,
     #[serde(rename = "sourceIPs")]
     source_ips: [IpAddr; 1],
     user_agent: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    object_ref: Option<BTreeMap<&'static str, &'a str>>,
+    object_ref: Option<BTreeMap<&'static str, Cow<'a, str>>>,
     response_status: ResponseStatus,
     request_received_timestamp: String,
     stage_timestamp: String,
-    annotations: BTreeMap<&'static str, &'a str>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum User<'a> {
-    Known(&'a Identity),
-    Unknown {},
+    annotations: BTreeMap<&'static str, Cow<'a, str>>,
 }
 
 #[derive(Serialize)]
@@ -78,27 +80,30 @@ struct ResponseStatus {
     code: u16,
 }
 
-#[derive(Default)]
-struct Backlog {
-    lines: Vec<u8>,
-    reopen: bool,
-    writing: bool,
-}
-
 pub struct AuditLog {
-    backlog: Mutex<Backlog>,
-    changed: Condvar,
-    metrics: Arc<Metrics>,
+    spool: Arc<Spool>,
+    reopen: Arc<AtomicBool>,
 }
 
 impl AuditLog {
     /// `-` is standard output.
-    pub fn open(path: PathBuf, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
-        let sink = open_sink(&path).with_context(|| format!("cannot open --audit-log {}", path.display()))?;
-        let log = Arc::new(Self { backlog: Mutex::default(), changed: Condvar::new(), metrics });
-        let writer = log.clone();
-        std::thread::Builder::new().name("audit".into()).spawn(move || writer.write_forever(&path, sink))?;
-        Ok(log)
+    pub fn open(path: PathBuf, metrics: &Metrics) -> anyhow::Result<Arc<Self>> {
+        let mut sink = open_sink(&path).with_context(|| format!("cannot open --audit-log {}", path.display()))?;
+        let reopen = Arc::new(AtomicBool::new(false));
+        let must_reopen = reopen.clone();
+        let write = move |lines: &[u8]| {
+            if must_reopen.swap(false, Relaxed) {
+                match open_sink(&path) {
+                    Ok(reopened) => sink = reopened,
+                    Err(error) => tracing::error!(%error, "cannot reopen the audit log, so it goes on in the old file"),
+                }
+            }
+            let written = sink.write_all(lines).and_then(|()| sink.flush());
+            written.inspect_err(|error| tracing::error!(%error, "cannot write the audit log"))
+        };
+        let dropped = metrics.audit_dropped.clone();
+        let settings = Settings { thread: "audit", max_bytes: MAX_BACKLOG_BYTES, pause: WRITE_PAUSE, dropped };
+        Ok(Arc::new(Self { spool: Spool::start(settings, write)?, reopen }))
     }
 
     pub fn write(
@@ -117,8 +122,13 @@ impl AuditLog {
                 ("namespace", namespace),
                 ("name", name),
             ];
-            parts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, value.as_str())).collect()
+            parts
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| (key, brief::name(value)))
+                .collect()
         });
+        let notes = notes.iter().filter(|(_, value)| !value.is_empty());
         let event = Event {
             kind: "Event",
             api_version: "audit.k8s.io/v1",
@@ -127,61 +137,31 @@ impl AuditLog {
             stage,
             request_uri: &record.uri,
             verb: record.verb,
-            user: record.caller.as_deref().map_or(User::Unknown {}, User::Known),
-            impersonated_user: record.impersonated.as_deref(),
+            user: record.caller.as_deref().map(User::of).unwrap_or_default(),
+            impersonated_user: record.impersonated.as_deref().map(User::of),
             source_ips: [record.source],
             user_agent: &record.user_agent,
             object_ref,
             response_status: ResponseStatus { code: record.code },
             request_received_timestamp: format!("{:.6}", record.received),
             stage_timestamp: format!("{:.6}", Timestamp::now()),
-            annotations: notes.iter().copied().filter(|(_, value)| !value.is_empty()).collect(),
+            annotations: notes.map(|(key, value)| (*key, brief::text(value))).collect(),
         };
         let mut line = Vec::with_capacity(1024);
-        let encoded = serde_json::to_writer(&mut line, &event);
+        // Neither a `Vec` nor any of these fields can fail.
+        let _ = serde_json::to_writer(&mut line, &event);
         line.push(b'\n');
-        let mut backlog = self.backlog.lock();
-        if encoded.is_err() || backlog.lines.len() > MAX_BACKLOG_BYTES {
-            self.metrics.audit_dropped.inc();
-            return;
-        }
-        backlog.lines.extend_from_slice(&line);
-        self.changed.notify_all();
+        self.spool.push(record.account.as_ref(), &line);
     }
 
     /// For log rotation: goes on in a new file of the same name.
     pub fn reopen(&self) {
-        self.backlog.lock().reopen = true;
+        self.reopen.store(true, Relaxed);
     }
 
     /// Waits, for a bounded time, until everything has been written.
     pub fn flush(&self) {
-        let unwritten = |backlog: &mut Backlog| backlog.writing || !backlog.lines.is_empty();
-        self.changed.wait_while_for(&mut self.backlog.lock(), unwritten, Duration::from_secs(2));
-    }
-
-    fn write_forever(&self, path: &Path, mut sink: Box<dyn Write + Send>) {
-        loop {
-            let mut backlog = self.backlog.lock();
-            self.changed.wait_while(&mut backlog, |backlog| backlog.lines.is_empty());
-            let Backlog { lines, reopen, .. } =
-                std::mem::replace(&mut *backlog, Backlog { writing: true, ..Backlog::default() });
-            drop(backlog);
-            if reopen {
-                match open_sink(path) {
-                    Ok(reopened) => sink = reopened,
-                    Err(error) => tracing::error!(%error, "cannot reopen the audit log, so it goes on in the old file"),
-                }
-            }
-            if let Err(error) = sink.write_all(&lines).and_then(|()| sink.flush()) {
-                tracing::error!(%error, "cannot write the audit log");
-                self.metrics.audit_dropped.inc_by(memchr::memchr_iter(b'\n', &lines).count() as u64);
-            }
-            drop(lines);
-            self.backlog.lock().writing = false;
-            self.changed.notify_all();
-            std::thread::sleep(WRITE_PAUSE);
-        }
+        self.spool.flush();
     }
 }
 
