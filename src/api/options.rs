@@ -33,6 +33,8 @@ pub struct ReadOptions {
     pub unknown: Vec<(String, String)>,
     pub limit: Option<usize>,
     pub freshness: ListFreshness,
+    /// The resourceVersion for an aggregated API, which need not be a number.
+    pub opaque_revision: String,
     pub start: WatchStart,
     /// Whether `sendInitialEvents=true` asks for the objects, as an informer does in place of a list.
     pub is_streaming_list: bool,
@@ -68,6 +70,23 @@ pub enum WatchStart {
 
 impl ReadOptions {
     pub fn parse(request: &RequestInfo, query: &Query<'_>) -> Result<Self, Status> {
+        Self::read(request, query, query.get("resourceVersion").unwrap_or_default())
+    }
+
+    /// For a type whose revisions mean nothing to the proxy. Any state is read as the current one.
+    pub fn parse_opaque(request: &RequestInfo, query: &Query<'_>) -> Result<Self, Status> {
+        let revision = query.get("resourceVersion").unwrap_or_default();
+        if matches!(revision, "" | "0") || query.get("resourceVersionMatch") == Some("Exact") {
+            return Self::parse(request, query);
+        }
+        let mut options = Self::read(request, query, "0")?;
+        if request.attributes.verb == "watch" && !options.is_streaming_list {
+            (options.start, options.opaque_revision) = (WatchStart::After(0), revision.to_owned());
+        }
+        Ok(options)
+    }
+
+    fn read(request: &RequestInfo, query: &Query<'_>, revision: &str) -> Result<Self, Status> {
         if query.malformed {
             return Err(Status::bad_request("the query has a raw ';' or an invalid escape"));
         }
@@ -99,6 +118,7 @@ impl ReadOptions {
             unknown: unknown.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
             limit: integer(query, "limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|limit| *limit > 0),
             freshness: ListFreshness::Consistent,
+            opaque_revision: String::new(),
             start: WatchStart::WithState,
             is_streaming_list: query.flag("sendInitialEvents") == Some(true),
             bookmarks,
@@ -107,7 +127,7 @@ impl ReadOptions {
                 .filter(|seconds| *seconds != 0)
                 .map(|seconds| Duration::from_secs(seconds.clamp(0, u32::MAX.into()).unsigned_abs())),
         };
-        let revision = match query.get("resourceVersion").unwrap_or_default() {
+        let revision = match revision {
             "" => None,
             text => Some(parse_revision(text)?),
         };

@@ -57,13 +57,11 @@ impl Feeds {
             cached: self.existing(read.kind).map(|feed| feed.shelf()).unwrap_or_default(),
             charge: Charge::new(read.budget.clone()),
             stint: Stint::new(read.budget),
-            own_revision: None,
             listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
             read,
         };
         within(READ_TIMEOUT, reader.read_all()).await?;
-        let revision = reader.own_revision.unwrap_or(reader.listing.revision);
-        Ok(Listing { revision, charge: Some(reader.charge), ..reader.listing })
+        Ok(Listing { charge: Some(reader.charge), ..reader.listing })
     }
 }
 
@@ -73,7 +71,6 @@ struct Reader<'a> {
     cached: Shelf,
     charge: Charge,
     stint: Stint<'a>,
-    own_revision: Option<u64>,
     listing: Listing,
 }
 
@@ -132,7 +129,7 @@ impl Reader<'_> {
                 self.listing.revision = end.known_revision()?;
             } else if scope.parts().len() == 1 {
                 // With one part, a watch can go on from whatever revision an aggregated API names.
-                self.own_revision = end.revision;
+                self.listing.opaque_revision = end.revision;
             }
             self.listing.presentation = Arc::new(end.presentation);
             if end.next.is_empty() || found >= self.wanted() {

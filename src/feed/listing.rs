@@ -21,6 +21,7 @@ pub struct Page<'a> {
 pub struct Listing {
     /// Zero for a type whose resource versions are opaque.
     pub revision: u64,
+    pub opaque_revision: String,
     pub objects: Vec<Arc<Object>>,
     pub has_more: bool,
     pub remaining: Option<usize>,

@@ -17,7 +17,7 @@ use super::{
     wire::{self, Lines, TABLE, UpstreamEvent},
 };
 use crate::{
-    api::{Body, Identity, ReadOptions},
+    api::{Body, Identity, ReadOptions, escape},
     metrics::Raised,
     stream::{Budget, Ending, Stint},
     upstream::{JSON, Lane, Refusal, UpstreamError, within},
@@ -32,7 +32,7 @@ pub struct RelayRequest<'a> {
     pub identity: Option<&'a Identity>,
     pub options: &'a ReadOptions,
     pub as_table: bool,
-    /// Zero has the server begin with the objects.
+    /// Zero for an aggregated API. Without an opaque revision either, the server begins with the objects.
     pub after: u64,
     pub timeout: Duration,
     pub budget: &'a Arc<Budget>,
@@ -56,9 +56,9 @@ impl Feeds {
             (None, [(only, _)]) if scope.everywhere().is_empty() => (&**only, ""),
             (None, _) => ("", ""),
         };
-        let from = if after == 0 { String::new() } else { format!("&resourceVersion={after}") };
+        let from = if after == 0 { escape(&options.opaque_revision).to_string() } else { after.to_string() };
         let target = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}{from}{}",
+            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={from}{}",
             kind.key.path(namespace),
             timeout.as_secs().max(1),
             selection(options, name, as_table),

@@ -50,7 +50,7 @@ impl<'a> Inquiry<'a> {
     }
 
     fn question(&self, kind: Arc<ResourceType>) -> Question {
-        let (name, options) = (&self.request.attributes().name, self.request.options.as_ref().ok());
+        let (name, options) = (&self.request.attributes().name, self.request.options(&kind).ok());
         Question::new(self.call.identity.clone(), kind, name, options)
     }
 
@@ -97,7 +97,7 @@ impl<'a> Inquiry<'a> {
     }
 
     fn standing(&self, kind: &ResourceType, grant: &Grant) -> Standing {
-        let freshness = self.request.options.as_ref().map(|options| &options.freshness);
+        let freshness = self.request.options(kind).map(|options| &options.freshness);
         let Ok(&ListFreshness::Exactly { revision, .. }) = freshness else { return Standing::Resumable };
         if grant.resumable_from(revision) > revision {
             Standing::OtherView
@@ -109,7 +109,7 @@ impl<'a> Inquiry<'a> {
     }
 
     async fn start_feed(&mut self, kind: &Arc<ResourceType>) -> FeedState {
-        let start = self.request.options.as_ref().map(|options| options.start);
+        let start = self.request.options(kind).map(|options| options.start);
         let from = if let Ok(WatchStart::After(revision)) = start { Some(revision) } else { None };
         let feed = match self.feeds.feed(kind, Demand::Watch { from }).await {
             Ok(feed) => feed,

@@ -56,7 +56,7 @@ pub(super) enum Start {
     After(u64),
     /// Changes only, from a current revision.
     Now,
-    /// The objects first, as ADDED events.
+    /// The objects first, as ADDED events. Without sources they are among the relayed events.
     State(&'static [Source]),
 }
 
@@ -97,7 +97,7 @@ pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
         Some(Permission::Nothing) => return Plan::Forward(Why::NotAllowed),
         Some(Permission::Refused(status)) => return Plan::Refuse(status.clone()),
     };
-    let (options, form) = match (&request.options, request.form) {
+    let (options, form) = match (request.options(kind), request.form) {
         (Ok(options), Some(form)) => (options, form),
         (_, None) if granted.terms.narrowed => {
             return Plan::Refuse(Status::not_acceptable("a narrowed view is served as JSON only"));
@@ -245,8 +245,19 @@ impl<'a> Allowed<'a, '_> {
     }
 
     fn relay(&self, request: &Request<'_>, start: Start, obstacle: Option<&NoFeed>) -> Plan<'a> {
-        let start = if let Start::State(_) = start { Start::State(&[Source::Upstream]) } else { start };
+        let start = match start {
+            // No watch can follow a list whose revision is opaque, so the server itself sends the objects.
+            Start::State(_) if self.kind.uncacheable.is_some() => Start::State(&[]),
+            Start::State(_) => Start::State(&[Source::Upstream]),
+            other => other,
+        };
         if self.granted.share.parts().len() == 1 && !self.kind.key.is_namespaces() {
+            if self.kind.uncacheable.is_some() && (self.options.is_streaming_list || start == Start::Now) {
+                // client-go then lists.
+                return Plan::Refuse(Status::bad_request(
+                    "a merged watch of an aggregated API takes no sendInitialEvents",
+                ));
+            }
             return Plan::Watch { start, events: Events::RelayAsCaller };
         }
         // An aggregated API may answer each caller differently.

@@ -108,7 +108,8 @@ impl Reader {
         request: &'a Request<'a>,
         inquiry: &mut Inquiry<'_>,
     ) -> Option<Read<'a>> {
-        let (kind, options, form) = (inquiry.kind()?, request.options.as_ref().ok()?, request.form?);
+        let kind = inquiry.kind()?;
+        let (options, form) = (request.options(&kind).ok()?, request.form?);
         let (access, feeds, grant, filter) =
             (&self.access, &self.feeds, inquiry.grant.take()?, Filter::new(&kind, options));
         Some(Read { access, feeds, call, request: request.attributes(), kind, options, form, filter, grant })

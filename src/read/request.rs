@@ -1,16 +1,23 @@
 //! A list or a watch, as far as its own bytes tell.
 
+use std::sync::OnceLock;
+
 use http::Method;
 
-use crate::api::{Attributes, Form, IncludeObject, Query, ReadOptions, RequestInfo, Status, negotiate};
+use crate::{
+    api::{Attributes, Form, IncludeObject, Query, ReadOptions, RequestInfo, Status, negotiate},
+    feed::ResourceType,
+};
 
 pub(super) struct Request<'a> {
     pub user: &'a str,
     pub info: &'a RequestInfo,
     pub is_get: bool,
-    pub options: Result<ReadOptions, Status>,
     /// `None` if it accepts no form that the proxy writes.
     pub form: Option<Form>,
+    query: &'a Query<'a>,
+    options: Result<ReadOptions, Status>,
+    opaque_options: OnceLock<Box<Result<ReadOptions, Status>>>,
 }
 
 impl<'a> Request<'a> {
@@ -18,13 +25,18 @@ impl<'a> Request<'a> {
         user: &'a str,
         method: &Method,
         info: &'a RequestInfo,
-        query: &Query<'_>,
+        query: &'a Query<'a>,
         headers: &http::HeaderMap,
     ) -> Self {
         let options = ReadOptions::parse(info, query);
         let include = options.as_ref().map_or(IncludeObject::Metadata, |options| options.include_object);
         let form = negotiate(headers, info.attributes.verb == "watch", include);
-        Self { user, info, is_get: method == Method::GET, options, form }
+        Self { user, info, is_get: method == Method::GET, form, query, options, opaque_options: OnceLock::new() }
+    }
+
+    pub fn options(&self, kind: &ResourceType) -> Result<&ReadOptions, &Status> {
+        let opaque = || Box::new(ReadOptions::parse_opaque(self.info, self.query));
+        if kind.uncacheable.is_some() { &**self.opaque_options.get_or_init(opaque) } else { &self.options }.as_ref()
     }
 
     pub fn attributes(&self) -> &'a Attributes {

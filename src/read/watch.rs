@@ -76,11 +76,10 @@ pub(super) async fn answer(
     holdings.finisher = subscription.as_ref().and_then(Subscription::finisher);
     holdings.deadline = Some(Instant::now() + timeout);
 
-    let idle =
-        (events == Events::None && bookmarks && !kind.own_revisions).then(|| EmptyWatch::new(access.clone(), after));
+    let idle = (events == Events::None && bookmarks && !kind.own_revisions)
+        .then(|| Box::new(EmptyWatch::new(access.clone(), after)));
     let mut encoder = WatchEncoder::new(kind, form, subscription, control.clone(), budget);
-    // Without a revision to go on from, the relay has asked the server for the objects.
-    if matches!(start, Start::State(_)) && after != 0 {
+    if let Start::State([_, ..]) = start {
         encoder.start_with(state, options.closing_bookmark);
     }
     let lease = request.namespace.is_empty().then(|| guard.lease.clone());
@@ -100,11 +99,6 @@ async fn open_relay(read: &Read<'_>, events: Events, after: u64, timeout: Durati
         Events::RelayAsCaller => Some(&*call.identity),
         Events::RelayAsProxy => None,
     };
-    if after == 0 && options.is_streaming_list {
-        return Err(
-            Status::bad_request(format!("{} has no revisions to end a streaming list at; list it", kind.key)).into()
-        );
-    }
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
     let opening =
         read.feeds.open_relay(RelayRequest { kind, scope, identity, options, as_table, after, timeout, budget });
@@ -125,6 +119,7 @@ async fn starting_point(
     };
     let revision = match (start, feed) {
         (Start::After(revision), _) => revision,
+        (Start::State([]), _) => 0,
         (Start::State(sources), _) => {
             let _listing = read.call.tenant.open(Usage::List)?;
             return Box::pin(source::first_of(read, sources, Page::default())).await;

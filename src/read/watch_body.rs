@@ -36,9 +36,9 @@ pub(super) struct EmptyWatch {
 }
 
 impl EmptyWatch {
-    pub fn new(access: Arc<Access>, cursor: u64) -> Box<Self> {
+    pub fn new(access: Arc<Access>, cursor: u64) -> Self {
         let ticks = interval_at(Instant::now() + EMPTY_BOOKMARK_INTERVAL, EMPTY_BOOKMARK_INTERVAL);
-        Box::new(Self { access, cursor, ticks })
+        Self { access, cursor, ticks }
     }
 }
 

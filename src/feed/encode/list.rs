@@ -44,6 +44,8 @@ impl ListEncoder {
         let mut metadata = json!({});
         if listing.revision != 0 {
             metadata["resourceVersion"] = listing.revision.to_string().into();
+        } else if !listing.opaque_revision.is_empty() {
+            metadata["resourceVersion"] = listing.opaque_revision.into();
         }
         // The server's lists of custom resources always have this member.
         if let Some(token) =

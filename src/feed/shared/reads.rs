@@ -27,7 +27,7 @@ impl Feed {
         };
         let (objects, rest) = snapshot.select(scope, filter, page, Stint::new(budget)).await;
         let remaining = (rest > 0 && filter.is_empty()).then_some(rest);
-        Some(Listing { revision, objects, has_more: rest > 0, remaining, presentation, charge: None })
+        Some(Listing { revision, objects, has_more: rest > 0, remaining, presentation, ..Listing::default() })
     }
 
     /// Whether no namespace of the share has been left out since `revision`, or is now.

@@ -48,7 +48,9 @@ pub(super) struct Store {
 impl Store {
     pub fn new(shelf: Shelf, left_out: BTreeMap<Box<str>, LeftOut>, revision: u64) -> Self {
         let mut held_since = Floors::default();
-        left_out.keys().for_each(|namespace| held_since.set(namespace, Floors::NEVER));
+        for namespace in left_out.keys() {
+            held_since.set(namespace, Floors::NEVER);
+        }
         Self { shelf, history: History::starting_at(revision), position: revision, left_out, held_since }
     }
 

@@ -22,14 +22,16 @@ pub struct PageReader<'a> {
 /// What a page says beside its objects. Until it is read, they may be only a part of the page.
 pub struct PageEnd {
     /// Aggregated APIs need not have numbers, or anything.
-    pub revision: Option<u64>,
+    pub revision: String,
     pub next: String,
     pub presentation: Presentation,
 }
 
 impl PageEnd {
     pub fn known_revision(&self) -> Result<u64, UpstreamError> {
-        self.revision.ok_or_else(|| UpstreamError::unreadable("the API server sent a list without a resource version"))
+        self.revision
+            .parse()
+            .map_err(|_| UpstreamError::unreadable("the API server sent a list without a resource version"))
     }
 }
 
@@ -95,7 +97,7 @@ impl<'a> PageReader<'a> {
         let is_table = outline.api_version == "meta.k8s.io/v1";
         let columns = is_table.then(|| outline.column_definitions.map_or("[]", RawValue::get).into());
         Ok(PageEnd {
-            revision: outline.metadata.resource_version.parse().ok(),
+            revision: outline.metadata.resource_version,
             next: outline.metadata.r#continue,
             presentation: Presentation { columns, warnings: self.warnings },
         })

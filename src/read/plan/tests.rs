@@ -171,7 +171,10 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     ("pods?watch=1&rv=7", &[FORBIDDEN], "refuse: 403"),
     ("pods?watch=1&rv=7", &[FORBIDDEN, OTHER_SHARE], "watch: After(7), then RelayAsCaller"),
     ("pods?watch=1&rv=7", &[UNCACHED, AGGREGATED], "refuse: 403"),
-    ("pods?watch=1&rv=7", &[UNCACHED, AGGREGATED, OTHER_SHARE], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=opaque", &[UNCACHED, AGGREGATED, OTHER_SHARE], "watch: After(0), then RelayAsCaller"),
+    ("pods?watch=1", &[UNCACHED, AGGREGATED, OTHER_SHARE], "watch: State([]), then RelayAsCaller"),
+    (STREAMING, &[UNCACHED, AGGREGATED, OTHER_SHARE], "refuse: 400"),
+    ("pods?rv=opaque", &[UNCACHED, AGGREGATED], "list: [Upstream]"),
 
     // A share with a namespace that the feed leaves out.
     ("pods?rv=0", &[LEFT_OUT], "list: [Upstream]"),

@@ -5,7 +5,7 @@ use serde_json::json;
 use testbed::{Client, ControlPlane, Proxy, eventually};
 
 use crate::tenants::support::{
-    Bulk, CONFIG_MAPS, SECRETS, Team, expect_added, feed, follow, listed, metric, reconfigure,
+    Bulk, CONFIG_MAPS, SECRETS, Team, await_metric, expect_added, feed, follow, listed, metric, reconfigure,
 };
 
 async fn await_freed(proxy: &Proxy, resource: &str) -> Result<()> {
@@ -16,15 +16,15 @@ async fn await_freed(proxy: &Proxy, resource: &str) -> Result<()> {
     .await
 }
 
-/// Lists still work, a namespace's watch is forwarded, and a merged watch is told which `setting` is in its way.
-async fn expect_uncached(client: &Client, everywhere: &str, namespaced: &str, setting: &str) -> Result<()> {
+/// Merged lists and watches come from upstream, and a namespace's watch is forwarded.
+async fn expect_uncached(client: &Client, everywhere: &str, namespaced: &str) -> Result<()> {
     let merged = client.get(&format!("{everywhere}?resourceVersion=0")).send().await?.ok()?;
     assert_eq!(merged.header("x-tenantmux-source"), Some("upstream"));
     assert!(!listed(&merged.json()?, "name").is_empty());
-    let mut forwarded = client.watch(&format!("{namespaced}?watch=1")).await?;
-    assert_eq!((forwarded.change().await?.kind.as_str(), forwarded.header("x-tenantmux-source")), ("ADDED", None));
-    let refused = client.get(&format!("{everywhere}?watch=1")).send().await?;
-    assert!(refused.status == 403 && refused.text().contains(setting), "{refused}");
+    for (collection, source) in [(namespaced, None), (everywhere, Some("upstream"))] {
+        let mut watch = client.watch(&format!("{collection}?watch=1")).await?;
+        assert_eq!((watch.change().await?.kind.as_str(), watch.header("x-tenantmux-source")), ("ADDED", source));
+    }
     Ok(())
 }
 
@@ -37,33 +37,37 @@ async fn type_past_max_types_is_forwarded() -> Result<()> {
     let client = team.client(&proxy);
     let mut watch = follow(&client, CONFIG_MAPS).await?;
 
-    expect_uncached(&client, SECRETS, &team.secrets(), "cache.maxTypes").await?;
+    expect_uncached(&client, SECRETS, &team.secrets()).await?;
     assert_eq!(feed(&proxy, "secrets").await?, None);
     team.expect_delivery(cluster, &mut watch).await
 }
 
 #[tokio::test]
-async fn type_that_outgrows_max_bytes_is_dropped_and_forwarded() -> Result<()> {
+async fn namespace_that_was_left_out_is_cached_again_once_it_fits() -> Result<()> {
     let cluster = ControlPlane::shared().await?;
     let team = Team::onboard(cluster).await?;
-    let (large, small) = (Bulk::define(cluster, &[&team]).await?, Bulk::define(cluster, &[&team]).await?);
+    let large = Bulk::define(cluster, &[&team]).await?;
     let proxy = crate::proxy().config("{}").start(cluster).await?;
     // RBAC counts too, and other tests add to it.
-    let config = json!({"cache": {"maxBytes": metric(&proxy, "feed_bytes", &[]).await? + 3_000_000}});
-    reconfigure(&proxy, &config).await?;
+    let rbac = metric(&proxy, "feed_bytes", &[]).await?;
+    reconfigure(&proxy, &json!({"cache": {"maxBytes": 2 * rbac + 3_000_000, "historyBytes": 100_000}})).await?;
     let client = team.client(&proxy);
-    let (growing, mut steady) =
-        (follow(&client, &large.everywhere()).await?, follow(&client, &small.everywhere()).await?);
+    let _watch = follow(&client, &large.everywhere()).await?;
 
-    large.fill(cluster, &team, 8, 500_000).await?;
-    assert_eq!(growing.finish().await?.0.last().and_then(testbed::Event::error_code), Some(410));
-    await_freed(&proxy, &large.resource).await?;
-    expect_uncached(&client, &large.everywhere(), &large.of(&team), "cache.maxBytes").await?;
-    small.fill(cluster, &team, 1, 1).await?;
-    assert_eq!(steady.change().await?.kind, "ADDED");
+    large.fill(cluster, &team, 8 + usize::try_from(rbac)? / 500_000, 500_000).await?;
+    await_metric(&proxy, "feed_namespaces_left_out", &[], 1..=1).await?;
+    expect_uncached(&client, &large.everywhere(), &large.of(&team)).await?;
 
-    let cold = crate::proxy().config(&config.to_string()).start(cluster).await?;
-    expect_uncached(&team.client(&cold), &large.everywhere(), &large.of(&team), "cache.maxBytes").await
+    cluster.admin().delete(&large.of(&team)).send().await?.ok()?;
+    large.fill(cluster, &team, 1, 1).await?;
+    await_metric(&proxy, "feed_namespaces_left_out", &[], 0..=0).await?;
+    large.fill(cluster, &team, 1, 1).await?;
+    eventually("both objects to come from memory", || async {
+        let reply = client.get(&format!("{}?resourceVersion=0", large.everywhere())).send().await?.ok()?;
+        ensure!(reply.header("x-tenantmux-source") == Some("memory") && listed(&reply.json()?, "name").len() == 2);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
