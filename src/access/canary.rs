@@ -59,6 +59,6 @@ impl Access {
         let world = self.world();
         !world.config.authorization.confirm
             && world.index.allows(identity, request)
-            && self.reviews.ask(identity, request).await.is_ok_and(|answer| !answer.allows())
+            && self.reviews.ask(&world, identity, request).await.is_ok_and(|answer| !answer.allows())
     }
 }

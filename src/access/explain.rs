@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Access, Question, view::Elsewhere};
+use super::{
+    Access,
+    question::{Elsewhere, Question},
+    views::View,
+};
 use crate::{
     api::Status,
     config::NamespacePatterns,
-    rbac::{Names, Share},
+    rbac::{Grants, Names, Share},
 };
 
 #[derive(Serialize)]
@@ -40,27 +44,29 @@ struct Source {
 
 impl Access {
     pub async fn explain(&self, question: &Question) -> Result<Explanation, Status> {
+        self.pulse.await_proof().await;
         self.check_fresh()?;
         let (world, Question { identity, kind, .. }) = (self.world(), question);
         let elsewhere = self.reviews.elsewhere(&world, question).await?;
-        let view = self.reviews.confirmed(&world, question, &world.view(question, elsewhere)).await?;
-        let mut grants = Vec::new();
+        let question = &Question { elsewhere, ..question.clone() };
+        let view = self.reviews.confirmed(&world, question, &View::of(&world, question)).await?;
+        let (mut grants, mut granted) = (Vec::new(), Grants::new(&world.index, &kind.key, kind.namespaced));
         for (verb, share) in [("list", &view.list), ("watch", &view.watch)] {
-            world.index.visit_grants(identity, verb, &kind.key, kind.namespaced, |binding, names| {
+            for (binding, names) in granted.sources(identity, verb) {
                 let (home, role) = binding.role.split_once('/').unwrap_or_default();
                 grants.push(Source {
                     namespace: binding.namespace.clone(),
                     binding: binding.name.clone(),
                     role: format!("{}/{role}", if home.is_empty() { "ClusterRole" } else { "Role" }),
                     verb,
-                    names: names.clone(),
+                    names,
                     served: match binding.namespace.as_str() {
                         "" => !share.everywhere().is_empty(),
                         namespace if kind.namespaced => !share.in_namespace(namespace).is_empty(),
                         namespace => share.contains("", namespace),
                     },
                 });
-            });
+            }
         }
         let identify = |source: &Source| (source.namespace.clone(), source.binding.clone(), source.verb);
         grants.sort_by_cached_key(identify);
@@ -70,7 +76,7 @@ impl Access {
             watch_only: view.watch.without(&view.list),
             list: view.list,
             watch: view.watch,
-            narrowed_to: world.narrowing(question).cloned(),
+            narrowed_to: question.settings(&world.config).narrowing,
             allowed_elsewhere: elsewhere != Elsewhere::default(),
             answers_empty: view.answers_empty,
             grants,

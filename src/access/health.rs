@@ -62,8 +62,8 @@ impl Health {
     }
 
     /// Goes by the clock, so that it does not wait for a check to fail.
-    pub fn has_lapsed(&self) -> bool {
-        self.born.elapsed() >= Duration::from_millis(self.trusted_until.load(Relaxed))
+    pub fn has_lapsed(&self, now: Instant) -> bool {
+        now - self.born >= Duration::from_millis(self.trusted_until.load(Relaxed))
     }
 
     pub fn probed(&self, asked: Instant, revision: u64, bound: Duration) {
@@ -87,7 +87,7 @@ impl Health {
     /// A healthy feed's proof is some seconds old, so it counts only once it is too old.
     pub fn staleness(&self) -> Duration {
         let evidence = self.evidence.lock();
-        let of_feeds = if self.has_lapsed() { evidence.all_complete().elapsed() } else { Duration::ZERO };
+        let of_feeds = if self.has_lapsed(Instant::now()) { evidence.all_complete().elapsed() } else { Duration::ZERO };
         evidence.last_probe().elapsed().max(of_feeds)
     }
 

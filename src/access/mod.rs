@@ -1,39 +1,55 @@
 //! Who may read what: keeps the RBAC index fed, issues scopes, and ends the streams whose scope has changed.
+//!
+//! A request goes through `decide` to a `grant`, and a stream then holds a lease. A change comes from `sync` and goes
+//! through `apply` to the `world`, the `views` and the `leases`. `resume` judges watches that come back.
 
+mod apply;
 mod canary;
-mod changes;
 mod decide;
 mod explain;
+mod grant;
 mod health;
 mod leases;
-mod ledger;
+mod pulse;
+mod question;
+mod resume;
 mod reviews;
+mod streams;
 mod sync;
-mod view;
+mod views;
+mod world;
 
 use std::sync::{
     Arc, OnceLock,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use arc_swap::ArcSwap;
 #[cfg(test)]
-pub use decide::RESUME_CHECK;
-pub use decide::{Grant, Terms};
-pub use leases::{Lease, LeaseGuard};
-pub use ledger::Receipt;
+pub use grant::RESUME_CHECK;
+pub use grant::{Grant, Terms};
+pub use leases::Lease;
 use parking_lot::Mutex;
-use tokio::time::Instant;
-pub use view::Question;
+pub use question::Question;
+#[cfg(test)]
+pub use resume::MAX_LOG_BYTES;
+pub use streams::LeaseGuard;
 
 use self::{
-    canary::Canary, changes::ChangeLog, health::Health, leases::Leases, ledger::Ledger, reviews::Reviews, view::World,
+    canary::Canary,
+    health::Health,
+    leases::Leases,
+    pulse::Pulse,
+    resume::{Ledger, Unsettled},
+    reviews::Reviews,
+    views::{Roster, Views},
+    world::World,
 };
 use crate::{
     api::Status,
     config::Config,
     feed::{Feed, Feeds, Issuer},
     metrics::Metrics,
-    rbac::{Index, Subjects},
     tasks::Tasks,
     upstream::Upstream,
 };
@@ -43,12 +59,17 @@ pub struct Access {
     feeds: Arc<Feeds>,
     metrics: Arc<Metrics>,
     tasks: Tasks,
-    /// One lock, so that a new world, its log entry and the ending of its streams appear together.
+    world: ArcSwap<World>,
+    views: Views,
+    /// Held while the next world is built. Taken before `state`.
+    writer: Mutex<()>,
+    /// One lock, so that a new view or lease misses no change.
     state: Mutex<State>,
     ledger: Ledger,
     reviews: Reviews,
     canary: Canary,
     health: Health,
+    pulse: Arc<Pulse>,
     rbac_feeds: OnceLock<Vec<Arc<Feed>>>,
     /// The highest revision known to exist. About a second old.
     revision: AtomicU64,
@@ -56,10 +77,11 @@ pub struct Access {
     lost_revision: AtomicU64,
 }
 
+#[derive(Default)]
 struct State {
-    world: Arc<World>,
-    log: ChangeLog,
+    roster: Roster,
     leases: Leases,
+    unsettled: Unsettled,
 }
 
 impl Access {
@@ -71,14 +93,18 @@ impl Access {
         metrics: Arc<Metrics>,
         tasks: &Tasks,
     ) -> Arc<Self> {
-        let world = Arc::new(World { index: Index::default(), config });
+        let pulse = Arc::new(Pulse::new());
         let access = Arc::new(Self {
             issuer,
             feeds,
             reviews: Reviews::new(upstream, metrics.clone()),
+            views: Views::new(metrics.clone()),
             metrics,
             tasks: tasks.clone(),
-            state: Mutex::new(State { world, log: ChangeLog::default(), leases: Leases::default() }),
+            world: ArcSwap::from_pointee(World::new(config)),
+            writer: Mutex::default(),
+            state: Mutex::default(),
+            pulse: pulse.clone(),
             ledger: Ledger::default(),
             canary: Canary::default(),
             health: Health::new(),
@@ -87,13 +113,14 @@ impl Access {
             lost_revision: AtomicU64::new(0),
         });
         access.start_feeds();
+        tasks.vital("the pulse", async move { pulse.run().await });
         tasks.vital("the monitor of RBAC", access.clone().monitor());
         tasks.vital("the canary", access.clone().run_canary());
         access
     }
 
     fn world(&self) -> Arc<World> {
-        self.state.lock().world.clone()
+        self.world.load_full()
     }
 
     pub fn revision(&self) -> u64 {
@@ -109,27 +136,5 @@ impl Access {
     pub async fn was_undone(&self, revision: u64) -> Result<bool, Status> {
         let known = self.revision();
         Ok(self.lost_revision.load(Relaxed) > known && revision > known && revision > self.current_revision().await?)
-    }
-
-    pub fn reconfigure(&self, config: Arc<Config>) {
-        let mut state = self.state.lock();
-        let world = World { index: state.world.index.clone(), config };
-        state.leases.of(None).for_each(|lease| lease.reconsider_narrowing(&state.world, &world));
-        self.change_world(&mut state, world, None, self.revision());
-    }
-
-    /// A change to `rbac` has the subjects whose rights may differ, and a moment before it was made.
-    /// `None` is a new config, which concerns everybody.
-    fn change_world(&self, state: &mut State, world: World, rbac: Option<(Subjects, Instant)>, revision: u64) {
-        let (subjects, made_after) = rbac.unzip();
-        let before = std::mem::replace(&mut state.world, Arc::new(world));
-        state.leases.of(subjects.as_ref()).for_each(|lease| lease.reconsider(&state.world));
-        if !self.health.is_synced() {
-            state.log.start_no_earlier_than(revision);
-        } else if subjects.as_ref().is_none_or(|subjects| subjects.len() > 0) {
-            for evicted in state.log.record(before, subjects, made_after, revision, self.revision()) {
-                state.leases.end_doubted(&evicted);
-            }
-        }
     }
 }

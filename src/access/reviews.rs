@@ -1,19 +1,24 @@
 //! SubjectAccessReviews, for what the local index cannot know: the cluster's other authorizers.
 
+#[cfg(test)]
+mod tests;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{
-    Question,
-    view::{Elsewhere, View, World},
+    question::{Elsewhere, Question},
+    views::View,
+    world::World,
 };
 use crate::{
     api::{Attributes, Identity, Status},
     metrics::Metrics,
+    pacing::{Pace, Pacer},
     rbac::Share,
     upstream::Upstream,
 };
@@ -23,7 +28,10 @@ const NO_OPINION_LIFE: Duration = Duration::from_secs(300);
 /// For an answer that shows only that the server's view of RBAC and ours are a moment apart.
 const LAG_LIFE: Duration = Duration::from_millis(200);
 const MAX_CACHE_BYTES: u64 = 128 << 20;
+/// For one share.
 const CONCURRENT_REVIEWS: usize = 8;
+const PACE: Pace = Pace { concurrency: 32, per_second: 1000, burst: 100 };
+const TURN_WAIT: Duration = Duration::from_secs(20);
 
 /// A watch's selectors by parameter. The Node authorizer and webhooks can allow a watch because of them.
 pub(super) type Selectors = Box<[(&'static str, String)]>;
@@ -45,6 +53,7 @@ impl Answer {
 pub(super) struct Reviews {
     upstream: Upstream,
     metrics: Arc<Metrics>,
+    pacer: Pacer,
     answers: moka::future::Cache<(Arc<Identity>, Attributes), (Answer, Instant)>,
 }
 
@@ -61,15 +70,16 @@ impl Reviews {
             .max_capacity(MAX_CACHE_BYTES)
             .time_to_live(NO_OPINION_LIFE)
             .build();
-        Self { upstream, metrics, answers }
+        Self { upstream, metrics, pacer: Pacer::new(PACE), answers }
     }
 
-    pub async fn ask(&self, identity: &Identity, request: &Attributes) -> Result<Answer, Status> {
-        self.ask_with(identity, request, &Selectors::default()).await
+    pub async fn ask(&self, world: &World, identity: &Identity, request: &Attributes) -> Result<Answer, Status> {
+        self.ask_with(world, identity, request, &Selectors::default()).await
     }
 
     pub async fn ask_with(
         &self,
+        world: &World,
         identity: &Identity,
         request: &Attributes,
         selectors: &Selectors,
@@ -85,6 +95,10 @@ impl Reviews {
             denied: bool,
             reason: String,
         }
+        let tenant = world.tenant_of(identity);
+        let busy =
+            |_| Status::too_many_requests("rate", format!("tenant {tenant:?} has too many access reviews waiting"));
+        let _turn = timeout(TURN_WAIT, self.pacer.turn(&tenant)).await.map_err(busy)?;
         let Attributes { verb, kind, subresource, namespace, name } = request;
         let mut review = json!({
             "apiVersion": "authorization.k8s.io/v1",
@@ -114,6 +128,7 @@ impl Reviews {
     /// `life` says for how long each kind of answer stands.
     async fn cached(
         &self,
+        world: &World,
         identity: &Arc<Identity>,
         request: &Attributes,
         life: impl Fn(Answer) -> Duration,
@@ -124,7 +139,7 @@ impl Reviews {
             Some(_) => self.answers.invalidate(&key).await,
             None => {}
         }
-        let ask = async { Ok((self.ask(identity, request).await?, Instant::now())) };
+        let ask = async { Ok((self.ask(world, identity, request).await?, Instant::now())) };
         Box::pin(self.answers.try_get_with(key, ask)).await.map(|(answer, _)| answer).map_err(Arc::unwrap_or_clone)
     }
 
@@ -141,7 +156,7 @@ impl Reviews {
             Answer::NoOpinion if request.verb == "impersonate" => LAG_LIFE,
             Answer::NoOpinion => NO_OPINION_LIFE,
         };
-        self.cached(identity, request, life).await
+        self.cached(world, identity, request, life).await
     }
 
     /// For a request that the index allows, or that the server has just allowed.
@@ -152,10 +167,10 @@ impl Reviews {
         request: &Attributes,
     ) -> Result<bool, Status> {
         let life = |answer| if answer == Answer::NoOpinion { LAG_LIFE } else { answer_life(world) };
-        let mut answer = self.cached(identity, request, life).await?;
+        let mut answer = self.cached(world, identity, request, life).await?;
         if answer == Answer::NoOpinion {
             tokio::time::sleep(LAG_LIFE).await;
-            answer = self.cached(identity, request, life).await?;
+            answer = self.cached(world, identity, request, life).await?;
         }
         Ok(answer.allows())
     }
@@ -186,7 +201,7 @@ impl Reviews {
         }
         let list = Box::pin(self.confirmed_share(world, question, "list", &view.list)).await?;
         let watch = Box::pin(self.confirmed_share(world, question, "watch", &view.watch)).await?;
-        Ok(world.view_of(question, list, watch))
+        Ok(View::new(&question.settings(&world.config), [list, watch]))
     }
 
     async fn confirmed_share(
@@ -194,15 +209,18 @@ impl Reviews {
         world: &World,
         question: &Question,
         verb: &'static str,
-        share: &Share,
-    ) -> Result<Share, Status> {
+        share: &Arc<Share>,
+    ) -> Result<Arc<Share>, Status> {
         let parts = share.parts();
         let requests: Vec<_> = parts.iter().map(|part| request_for(world, question, verb, *part)).collect();
         let checks = stream::iter(requests)
             .map(|request| async move { self.confirms_yes(world, &question.identity, &request).await });
         let verdicts: Vec<bool> = checks.buffered(CONCURRENT_REVIEWS).try_collect().await?;
+        if !verdicts.contains(&false) {
+            return Ok(share.clone());
+        }
         let allowed = parts.into_iter().zip(verdicts).filter_map(|(part, allowed)| allowed.then_some(part));
-        Ok(share.of_parts(&allowed.collect::<Vec<_>>()))
+        Ok(Arc::new(share.of_parts(&allowed.collect::<Vec<_>>())))
     }
 }
 

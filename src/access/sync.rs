@@ -9,9 +9,9 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
-use super::{Access, view::World};
+use super::Access;
 use crate::{
     api::{Status, TypeKey},
     feed::{Feed, Object, Observer, ResourceType},
@@ -39,41 +39,32 @@ impl Observer for Indexer {
         let Some(access) = self.access.upgrade() else { return };
         let entries = changes.iter().map(|(object, exists)| {
             let (namespace, name) = (object.namespace(), object.name());
-            let entry =
-                exists.then(|| Entry::parse(namespace, name, object.json())).transpose().unwrap_or_else(|error| {
-                    tracing::error!(object = ?object.key(), %error, "an unreadable RBAC object grants nothing");
-                    None
-                });
-            (namespace, name, entry)
+            let entry = exists.then(|| Entry::parse(self.are_roles, namespace, name, object.json())).transpose();
+            let entry = entry.unwrap_or_else(|error| {
+                tracing::error!(object = ?object.key(), %error, "an unreadable RBAC object grants nothing");
+                None
+            });
+            (namespace, name, entry.unwrap_or(Entry::absent(self.are_roles)))
         });
         let entries: Vec<_> = entries.collect();
         access.revision.fetch_max(revision, Relaxed);
         // A list's revision says nothing about when its differences came about.
         let is_live = access.rbac_feeds().get(self.feed).is_some_and(|feed| feed.stats().down_for.is_none());
         let made_after = access.health.moment_before(self.feed, is_live.then_some(revision));
-        let mut state = access.state.lock();
-        let mut world = World { index: state.world.index.clone(), config: state.world.config.clone() };
-        let subjects = world.index.apply(self.are_roles, entries);
-        access.change_world(&mut state, world, Some((subjects, made_after)), revision);
+        access.change_rbac(entries, revision, made_after);
     }
 
     fn listed(&self, revision: u64, restored: bool) {
         let Some(access) = self.access.upgrade() else { return };
-        let mut state = access.state.lock();
         if restored {
             tracing::warn!(revision, "the cluster's revision went backwards, so every client has to list again");
             access.lost_revision.fetch_max(access.revision.swap(revision, Relaxed), Relaxed);
-            access.ledger.clear();
-            state.log.restart(revision);
-            state.leases.end_all();
+            access.start_over(revision);
             for feed in access.feeds.running() {
                 access.tasks.vital("a probe after a restore", async move { drop(feed.probe().await) });
             }
         } else {
-            // A right that came and went before this list has left no trace, though another replica or the server
-            // may have served it.
-            state.log.start_no_earlier_than(revision);
-            state.leases.of(None).for_each(|lease| lease.distrust_server());
+            access.note_list(revision);
         }
     }
 
@@ -104,7 +95,12 @@ impl Access {
 
     /// Whether RBAC is in doubt, so that open streams must hold their data.
     pub fn is_holding(&self) -> bool {
-        self.health.failing.load(Relaxed) || self.health.has_lapsed()
+        self.health.failing.load(Relaxed) || self.is_unproven()
+    }
+
+    fn is_unproven(&self) -> bool {
+        let now = Instant::now();
+        self.health.has_lapsed(now) || self.pulse.needs_proof(now)
     }
 
     pub fn staleness(&self) -> Duration {
@@ -116,7 +112,7 @@ impl Access {
         if !self.is_synced() {
             return Err(Status::unavailable("the proxy has not loaded the cluster's RBAC yet"));
         }
-        if self.health.has_lapsed() {
+        if self.is_unproven() {
             return Err(Status::unavailable("the proxy cannot confirm that its copy of the cluster's RBAC is current"));
         }
         Ok(())
@@ -137,29 +133,24 @@ impl Access {
         let (mut turn, mut swept) = (0, Instant::now());
         loop {
             let bound = self.world().config.authorization.staleness_bound;
-            let asked = Instant::now();
+            let asked = self.pulse.beat();
             if let Some(revision) = self.confirm(turn, bound).await {
                 turn += 1;
                 self.health.probed(asked, revision, bound);
+                self.pulse.prove(asked);
                 self.health.synced.store(true, Relaxed);
-                self.set_holding(self.health.has_lapsed());
-                let state = self.state.lock();
-                state.log.settle(revision, asked).iter().for_each(|change| state.leases.end_doubted(change));
+                self.set_holding(self.is_unproven());
+                self.settle(revision, asked);
             } else {
                 self.set_holding(true);
             }
             if swept.elapsed() > SWEEP_INTERVAL {
                 swept = Instant::now();
-                self.ledger.forget_idle(self.revision());
-                self.state.lock().log.forget_old();
+                self.forget_idle();
             }
             let healthy_pause = (bound / 10).min(Duration::from_secs(3));
-            sleep(if self.is_holding() {
-                Duration::from_millis(if self.is_synced() { 200 } else { 20 })
-            } else {
-                healthy_pause
-            })
-            .await;
+            let retry = Duration::from_millis(if self.is_synced() { 200 } else { 20 });
+            let _ = timeout(if self.is_holding() { retry } else { healthy_pause }, self.pulse.next_pause()).await;
         }
     }
 
@@ -167,9 +158,9 @@ impl Access {
         if !self.feeds_are_up() {
             return None;
         }
-        let revision = tokio::time::timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
+        let revision = timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
         if self.is_holding() && self.is_synced() {
-            // Changes from the outage may still be on their way. Where no barrier can finish, the wait has to do.
+            // Changes from an outage or a pause may still be on their way. Where no barrier can finish, the wait has to do.
             let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up())).await;
             barriers.into_iter().collect::<Result<Vec<_>, _>>().ok()?;
         }

@@ -1,188 +1,145 @@
 //! The cluster's roles and bindings, looked up by subject.
 //!
-//! The maps are persistent, so a clone is a cheap snapshot of RBAC as it was.
+//! The maps are persistent, so a clone is a cheap snapshot of RBAC, and a change costs what it changes.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Entry, Names, Share, Subject,
-    objects::{Binding, Rule},
+    marks::Marks,
+    objects::{Binding, Entry, Subject},
+    role::{Role, Rule},
 };
-use crate::api::{Attributes, Identity, TypeKey};
+use crate::api::{Attributes, Identity};
 
 /// The server allows this group everything, ahead of RBAC.
 const SUPERUSERS: &str = "system:masters";
 
-/// By `namespace/name`, where the namespace of a cluster-scoped object is empty.
-type Bindings = imbl::OrdMap<Arc<str>, Arc<Binding>>;
+/// `namespace/name`, where the namespace of a cluster-scoped object is empty.
+type Key = Arc<str>;
+pub(super) type Bindings = imbl::OrdMap<Key, Arc<Binding>>;
+type Bound = (Arc<Binding>, Arc<BTreeSet<Subject>>);
 
 #[derive(Clone, Default)]
 pub struct Index {
-    roles: imbl::HashMap<Arc<str>, Arc<[Rule]>>,
-    bindings: Bindings,
+    roles: imbl::HashMap<Key, Arc<Role>>,
+    bindings: imbl::OrdMap<Key, Bound>,
+    /// The subjects of each binding, by its role's key and its own.
+    by_role: imbl::OrdMap<(Key, Key), Marks>,
     by_user: imbl::HashMap<Arc<str>, Bindings>,
     by_group: imbl::HashMap<Arc<str>, Bindings>,
+    no_role: Arc<Role>,
 }
 
-/// Those whose rights a change may have altered.
-#[derive(Debug, Default)]
-pub struct Subjects {
-    pub users: HashSet<Arc<str>>,
-    pub groups: HashSet<Arc<str>>,
+/// What a change did: some subjects have one set of rules in place of another.
+pub struct Shift {
+    /// That of the changed object. Empty if it is cluster-scoped, and so may bear on any.
+    pub namespace: Arc<str>,
+    pub subjects: Marks,
+    /// The types of which they may now list or watch other objects.
+    pub types: Marks,
+    roles: [Arc<Role>; 2],
 }
 
-impl Subjects {
-    pub fn len(&self) -> usize {
-        self.users.len() + self.groups.len()
+impl Shift {
+    fn new(namespace: &str, roles: [Arc<Role>; 2], subjects: impl FnOnce() -> Marks) -> Option<Self> {
+        let subjects = (roles[0] != roles[1]).then(subjects).filter(|subjects| !subjects.is_empty())?;
+        Some(Self { namespace: namespace.into(), subjects, types: roles[0].reads_unlike(&roles[1]), roles })
     }
 
-    pub fn includes(&self, identity: &Identity) -> bool {
-        self.users.contains(identity.user())
-            || (!self.groups.is_empty() && identity.groups().iter().any(|group| self.groups.contains(&**group)))
-    }
-
-    fn add(&mut self, binding: &Binding) {
-        for subject in &binding.subjects {
-            match subject {
-                Subject::User(user) => self.users.insert(user.clone()),
-                Subject::Group(group) => self.groups.insert(group.clone()),
-            };
-        }
+    /// Whether it may have changed the answer to `request`, for its subjects and in its namespace.
+    pub fn bears_on(&self, request: &Attributes) -> bool {
+        self.roles[0].allows(request) != self.roles[1].allows(request)
     }
 }
 
 impl Index {
-    /// Sets, or with `None` deletes, roles (`are_roles`) or bindings, each by namespace and name.
-    pub fn apply<'a>(
-        &mut self,
-        are_roles: bool,
-        changes: impl IntoIterator<Item = (&'a str, &'a str, Option<Entry>)>,
-    ) -> Subjects {
-        let mut touched = Subjects::default();
-        let mut changed_roles = HashSet::new();
-        for (namespace, name, entry) in changes {
-            let key: Arc<str> = format!("{namespace}/{name}").into();
-            match entry {
-                Some(Entry::Role(rules)) if self.roles.get(&key) == Some(&rules) => {}
-                Some(Entry::Role(rules)) => {
-                    self.roles.insert(key.clone(), rules);
-                    changed_roles.insert(key);
-                }
-                None if are_roles => changed_roles.extend(self.roles.remove(&key).map(|_| key)),
-                Some(Entry::Binding(binding)) => self.set_binding(&key, Some(&binding), &mut touched),
-                None => self.set_binding(&key, None, &mut touched),
+    /// Sets or deletes one object. There is no shift if nobody's rules are other than before.
+    pub fn apply(&mut self, namespace: &str, name: &str, entry: Entry) -> Vec<Shift> {
+        let key: Key = format!("{namespace}/{name}").into();
+        match entry {
+            Entry::Role(role) => self.set_role(namespace, &key, role).into_iter().collect(),
+            Entry::Binding(new) => {
+                self.set_binding(&key, new.map(|(binding, subjects)| (Arc::new(binding), Arc::new(subjects))).as_ref())
             }
         }
-        if !changed_roles.is_empty() {
-            let bound = self.bindings.values().filter(|binding| changed_roles.contains(&binding.role));
-            bound.for_each(|binding| touched.add(binding));
-        }
-        touched
     }
 
-    fn set_binding(&mut self, key: &Arc<str>, new: Option<&Arc<Binding>>, touched: &mut Subjects) {
-        if self.bindings.get(key) == new {
-            return;
-        }
-        if let Some(old) = self.bindings.remove(key) {
-            touched.add(&old);
-            for subject in &old.subjects {
-                let (map, name) = self.map_of(subject);
-                if map.get_mut(name).is_some_and(|bindings| bindings.remove(key).is_some() && bindings.is_empty()) {
-                    map.remove(name);
-                }
+    fn set_role(&mut self, namespace: &str, key: &Key, role: Option<Role>) -> Option<Shift> {
+        let before = self.role(key).clone();
+        match role {
+            Some(role) if role == *before => return None,
+            Some(role) => self.roles.insert(key.clone(), Arc::new(role)),
+            None => self.roles.remove(key),
+        };
+        Shift::new(namespace, [before, self.role(key).clone()], || {
+            let bound = self.by_role.range((key.clone(), Key::default())..).take_while(|((role, _), _)| role == key);
+            Marks::union(bound.map(|(_, subjects)| subjects))
+        })
+    }
+
+    fn set_binding(&mut self, key: &Key, new: Option<&Bound>) -> Vec<Shift> {
+        let old = match new {
+            Some(new) => self.bindings.insert(key.clone(), new.clone()),
+            None => self.bindings.remove(key),
+        };
+        // A binding's role cannot be edited, but after a relist another binding may have taken its name.
+        let same_role = old.as_ref().zip(new).is_some_and(|(old, new)| old.0 == new.0);
+        let mut shifts = Vec::new();
+        for (this, other, is_new) in [(old.as_ref(), new, false), (new, old.as_ref(), true)] {
+            let Some((binding, subjects)) = this else { continue };
+            let staying = other.filter(|_| same_role).map(|(_, subjects)| subjects);
+            let moved: Vec<_> = subjects.iter().filter(|it| staying.is_none_or(|all| !all.contains(*it))).collect();
+            if is_new {
+                self.by_role.insert((binding.role.clone(), key.clone()), subjects.iter().map(Subject::mark).collect());
+            } else {
+                self.by_role.remove(&(binding.role.clone(), key.clone()));
             }
+            for subject in &moved {
+                self.link(subject, key, is_new.then_some(binding));
+            }
+            let roles = [self.no_role.clone(), self.role(&binding.role).clone()];
+            shifts.extend(Shift::new(&binding.namespace, roles, || moved.into_iter().map(Subject::mark).collect()));
         }
-        let Some(new) = new else { return };
-        touched.add(new);
-        self.bindings.insert(key.clone(), new.clone());
-        for subject in &new.subjects {
-            let (map, name) = self.map_of(subject);
-            map.entry(name.clone()).or_default().insert(key.clone(), new.clone());
+        shifts
+    }
+
+    fn link(&mut self, subject: &Subject, key: &Key, binding: Option<&Arc<Binding>>) {
+        let (map, name) = (if subject.is_group { &mut self.by_group } else { &mut self.by_user }, &subject.name);
+        if let Some(binding) = binding {
+            map.entry(name.clone()).or_default().insert(key.clone(), binding.clone());
+        } else if map.get_mut(name).is_some_and(|bindings| bindings.remove(key).is_some() && bindings.is_empty()) {
+            map.remove(name);
         }
     }
 
-    fn map_of<'a>(&mut self, subject: &'a Subject) -> (&mut imbl::HashMap<Arc<str>, Bindings>, &'a Arc<str>) {
-        match subject {
-            Subject::User(user) => (&mut self.by_user, user),
-            Subject::Group(group) => (&mut self.by_group, group),
-        }
-    }
-
-    fn bindings_of<'a>(&'a self, identity: &'a Identity) -> impl Iterator<Item = &'a Bindings> {
+    /// Those of its user, and of each of its groups.
+    pub(super) fn bindings_of<'a>(&'a self, identity: &Identity) -> impl Iterator<Item = &'a Bindings> {
         let of_groups = identity.groups().iter().filter_map(|group| self.by_group.get(group.as_str()));
         self.by_user.get(identity.user()).into_iter().chain(of_groups)
     }
 
-    /// A binding to a missing role grants nothing.
-    fn rules(&self, binding: &Binding) -> &[Rule] {
-        self.roles.get(&binding.role).map_or(&[], |rules| rules)
+    pub(super) fn role(&self, key: &str) -> &Arc<Role> {
+        self.roles.get(key).unwrap_or(&self.no_role)
+    }
+
+    /// The rules that allow `request` for some name.
+    pub fn rules_for<'a>(&'a self, identity: &Identity, request: &Attributes) -> impl Iterator<Item = &'a Rule> {
+        let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain([""]);
+        let bindings = places.flat_map(|place| self.bindings_of(identity).flat_map(move |all| placed_in(all, place)));
+        bindings.flat_map(|it| self.role(&it.role).rules_for(request.verb, &request.kind, &request.subresource))
     }
 
     pub fn allows(&self, identity: &Identity, request: &Attributes) -> bool {
-        let allowed_in = |namespace: &str| {
-            let first: Arc<str> = format!("{namespace}/").into();
-            self.bindings_of(identity).any(|bindings| {
-                let here = bindings.range(first.clone()..).take_while(|(_, binding)| binding.namespace == namespace);
-                here.flat_map(|(_, binding)| self.rules(binding)).any(|rule| rule.allows(request))
-            })
-        };
-        is_superuser(identity) || (!request.namespace.is_empty() && allowed_in(&request.namespace)) || allowed_in("")
-    }
-
-    /// What `identity` may read of `kind` with `verb`, which is `list` or `watch`.
-    pub fn share(&self, identity: &Identity, verb: &str, kind: &TypeKey, namespaced: bool) -> Share {
-        if is_superuser(identity) {
-            return Share::everything();
-        }
-        let mut everywhere = Names::default();
-        let mut namespaces = BTreeMap::<String, Names>::new();
-        self.visit_grants(identity, verb, kind, namespaced, |binding, names| {
-            if namespaced && !binding.namespace.is_empty() {
-                namespaces.entry(binding.namespace.clone()).or_default().add(names);
-            } else {
-                everywhere.add(names);
-            }
-        });
-        Share::new(everywhere, namespaces)
-    }
-
-    /// Calls `visit` with each binding that adds to the share, and the names that it adds.
-    pub fn visit_grants(
-        &self,
-        identity: &Identity,
-        verb: &str,
-        kind: &TypeKey,
-        namespaced: bool,
-        mut visit: impl FnMut(&Binding, &Names),
-    ) {
-        // Thousands of bindings usually share a few ClusterRoles.
-        let mut opened = HashMap::<(&str, &str), Names>::new();
-        for (_, binding) in self.bindings_of(identity).flatten() {
-            let cluster_wide = binding.namespace.is_empty();
-            let own_verb = (namespaced || cluster_wide).then_some(verb);
-            // Whoever may get a Namespace may list and watch it here.
-            for verb in own_verb.into_iter().chain(kind.is_namespaces().then_some("get")) {
-                let names = opened.entry((&binding.role, verb)).or_insert_with(|| {
-                    let mut names = Names::default();
-                    self.rules(binding).iter().for_each(|rule| names.add(&rule.opens(verb, kind)));
-                    names
-                });
-                if namespaced || cluster_wide {
-                    if !names.is_empty() {
-                        visit(binding, names);
-                    }
-                } else if names.contains(&binding.namespace) {
-                    visit(binding, &Names::one(&binding.namespace));
-                }
-            }
-        }
+        is_superuser(identity) || self.rules_for(identity, request).any(|rule| rule.covers(&request.name))
     }
 }
 
-fn is_superuser(identity: &Identity) -> bool {
+/// The RoleBindings of a namespace, or the ClusterRoleBindings if it is empty.
+pub(super) fn placed_in<'a>(bindings: &'a Bindings, namespace: &str) -> impl Iterator<Item = &'a Binding> {
+    let from_first = bindings.range(Key::from(format!("{namespace}/"))..).map(|(_, binding)| &**binding);
+    from_first.take_while(move |binding| binding.namespace == namespace)
+}
+
+pub fn is_superuser(identity: &Identity) -> bool {
     identity.groups().iter().any(|group| group == SUPERUSERS)
 }

@@ -1,11 +1,18 @@
 //! Kubernetes RBAC as pure functions: no I/O, no clock, no locks.
 
+mod grants;
 mod index;
+mod marks;
+mod names;
 mod objects;
+mod role;
 mod share;
 #[cfg(test)]
 mod tests;
 
-pub use index::{Index, Subjects};
-pub use objects::{Entry, Subject};
-pub use share::{Names, Share};
+pub use grants::Grants;
+pub use index::{Index, Shift, is_superuser};
+pub use marks::Marks;
+pub use names::Names;
+pub use objects::Entry;
+pub use share::Share;

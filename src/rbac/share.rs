@@ -1,69 +1,15 @@
 //! A set of objects of one type, described by namespaces and names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use aws_lc_rs::digest;
 use serde::{Serialize, Serializer};
 
+use super::names::Names;
 use crate::config::NamespacePatterns;
-
-/// Serializes as `"*"` or as a list.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Names {
-    All,
-    Only(BTreeSet<String>),
-}
-
-impl Default for Names {
-    fn default() -> Self {
-        Self::Only(BTreeSet::new())
-    }
-}
-
-impl Serialize for Names {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::All => serializer.serialize_str("*"),
-            Self::Only(names) => names.serialize(serializer),
-        }
-    }
-}
-
-impl Names {
-    pub fn one(name: &str) -> Self {
-        Self::Only([name.to_owned()].into())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Only(names) if names.is_empty())
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(names) => names.contains(name),
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        match (&mut *self, other) {
-            (Self::Only(names), Self::Only(more)) => names.extend(more.iter().cloned()),
-            _ => *self = Self::All,
-        }
-    }
-
-    fn without(&self, other: &Self) -> Self {
-        match (self, other) {
-            (_, Self::All) => Self::default(),
-            (Self::All, Self::Only(_)) => Self::All,
-            (Self::Only(names), Self::Only(others)) => Self::Only(names - others),
-        }
-    }
-
-    fn only(&self, name: &str) -> Self {
-        if self.contains(name) { Self::one(name) } else { Self::default() }
-    }
-}
 
 /// Kept in a normal form, so that equal sets compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -76,7 +22,27 @@ pub struct Share {
     within: Option<NamespacePatterns>,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     namespaces: Vec<(String, Names)>,
+    #[serde(skip)]
+    digest: Memo,
 }
+
+/// No part of its owner's value, so a clone starts without it.
+#[derive(Debug, Default)]
+struct Memo(OnceLock<u64>);
+
+impl Clone for Memo {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Memo {}
 
 fn as_map<S: Serializer>(namespaces: &[(String, Names)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(namespaces.iter().map(|(namespace, names)| (namespace, names)))
@@ -87,7 +53,7 @@ impl Share {
         let beyond = namespaces.into_iter().map(|(namespace, names)| (namespace, names.without(&everywhere)));
         let mut namespaces: Vec<_> = beyond.filter(|(_, names)| !names.is_empty()).collect();
         namespaces.shrink_to_fit();
-        Self { everywhere, within: None, namespaces }
+        Self { everywhere, within: None, namespaces, digest: Memo::default() }
     }
 
     pub fn everything() -> Self {
@@ -111,9 +77,13 @@ impl Share {
         self.everywhere == Names::All && self.within.is_none()
     }
 
-    fn names_in(&self, namespace: &str) -> Option<&Names> {
-        let index = self.namespaces.binary_search_by(|(other, _)| other.as_str().cmp(namespace)).ok()?;
-        Some(&self.namespaces[index].1)
+    fn position(&self, namespace: &str) -> Result<usize, usize> {
+        self.namespaces.binary_search_by(|(other, _)| other.as_str().cmp(namespace))
+    }
+
+    /// What is granted in one namespace beyond `everywhere`.
+    pub fn names_in(&self, namespace: &str) -> Option<&Names> {
+        Some(&self.namespaces[self.position(namespace).ok()?].1)
     }
 
     /// Whether `everywhere` holds in this namespace.
@@ -137,10 +107,10 @@ impl Share {
     pub fn narrowed(mut self, patterns: &NamespacePatterns, are_namespaces: bool) -> Self {
         self.namespaces.retain(|(namespace, _)| patterns.matches(namespace));
         match &mut self.everywhere {
-            Names::Only(names) if are_namespaces => names.retain(|name| patterns.matches(name)),
+            Names::Only(names) if are_namespaces => Arc::make_mut(names).retain(|name| patterns.matches(name)),
             everywhere => self.within = (!everywhere.is_empty()).then(|| patterns.clone()),
         }
-        self
+        Self { digest: Memo::default(), ..self }
     }
 
     /// The part in one namespace.
@@ -152,10 +122,24 @@ impl Share {
         Self::new(Names::default(), [(namespace.to_owned(), names)].into())
     }
 
-    /// The part with one name.
-    pub fn with_name(&self, name: &str) -> Self {
-        let namespaces = self.namespaces.iter().map(|(namespace, names)| (namespace.clone(), names.only(name)));
-        self.rebuilt(self.everywhere.only(name), namespaces.collect())
+    /// The part with one name, but whole namespaces stay whole, so that readers of different names can share it.
+    pub fn covering(self: &Arc<Self>, name: &str) -> Arc<Self> {
+        if self.everywhere.contains(name) {
+            return Arc::new(self.rebuilt(Names::one(name), BTreeMap::new()));
+        }
+        if self.everywhere.is_empty() && self.namespaces.iter().all(|(_, names)| *names == Names::All) {
+            return self.clone();
+        }
+        let namespaces = self.namespaces.iter().map(|(namespace, names)| (namespace.clone(), names.covering(name)));
+        Arc::new(Self::new(Names::default(), namespaces.collect()))
+    }
+
+    /// This share with other names in one namespace. They must not repeat those of `everywhere`.
+    pub fn with_namespace(&self, namespace: &str, names: Names) -> Self {
+        let (start, end) = self.position(namespace).map_or_else(|gap| (gap, gap), |found| (found, found + 1));
+        let entry = (!names.is_empty()).then(|| (namespace.to_owned(), names));
+        let namespaces = [&self.namespaces[..start], entry.as_slice(), &self.namespaces[end..]].concat();
+        Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, digest: Memo::default() }
     }
 
     /// What this holds and `other`, which is narrowed alike, lacks.
@@ -199,7 +183,14 @@ impl Share {
 
     /// The same on every replica.
     pub fn digest(&self) -> u64 {
-        let hash = digest::digest(&digest::SHA256, self.to_json().as_bytes());
-        hash.as_ref()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte))
+        *self.digest.0.get_or_init(|| {
+            let hash = digest::digest(&digest::SHA256, self.to_json().as_bytes());
+            hash.as_ref()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte))
+        })
+    }
+
+    /// About the memory of its namespaces. Their names are mostly a role's, and shared with it.
+    pub fn bytes(&self) -> usize {
+        self.namespaces.len() * (size_of::<(String, Names)>() + 32)
     }
 }

@@ -1,6 +1,6 @@
-//! `Share`'s algebra, against plain sets of objects.
+//! `Share`'s algebra against plain sets of objects, and what the index makes of a change.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use proptest::{
     collection::{btree_map, btree_set},
@@ -8,8 +8,9 @@ use proptest::{
     sample::select,
 };
 
-use super::{Names, Share};
+use super::{Entry, Index, Marks, Names, Share};
 use crate::{
+    api::{Attributes, Identity, TypeKey},
     config::{Config, NamespacePatterns},
     properties::for_all,
 };
@@ -30,7 +31,7 @@ fn members(share: &Share) -> Set {
 }
 
 fn names() -> impl Strategy<Value = Names> {
-    let some = btree_set(select(&NAMES[..2]).prop_map(String::from), 0..=2).prop_map(Names::Only);
+    let some = btree_set(select(&NAMES[..2]).prop_map(String::from), 0..=2).prop_map(Names::from_iter);
     prop_oneof![1 => Just(Names::All), 4 => some]
 }
 
@@ -76,7 +77,8 @@ fn restrictions_are_intersections() {
             };
             assert_eq!(members(&share), set);
             assert_eq!(members(&share.in_namespace(place)), part(&|namespace, _| namespace == place));
-            assert_eq!(members(&share.with_name(one)), part(&|_, name| name == one));
+            let covering = members(&Arc::new(share.clone()).covering(one));
+            assert!(part(&|_, name| name == one).is_subset(&covering) && covering.is_subset(&set));
             assert_eq!(share.of_parts(&share.parts()), share);
         },
     );
@@ -94,9 +96,68 @@ fn a_difference_is_empty_exactly_for_a_subset() {
 
 #[test]
 fn namespaces_are_narrowed_by_their_own_names() {
-    let some = Share::new(Names::Only(["a-b".into(), "b".into()].into()), [].into());
+    let some = Share::new(Names::from_iter(["a-b".into(), "b".into()]), [].into());
     for (share, expected) in [(Share::everything(), [true, true, false, false]), (some, [false, true, false, false])] {
         let narrowed = share.narrowed(&starting_with_a(), true);
         assert_eq!(NAMESPACES.map(|name| narrowed.contains("", name)), expected);
+    }
+}
+
+fn set(index: &mut Index, is_role: bool, json: &[u8]) -> Vec<super::Shift> {
+    index.apply("a", "it", Entry::parse(is_role, "a", "it", json).unwrap_or(Entry::absent(is_role)))
+}
+
+fn binding_of(users: impl Iterator<Item = usize>) -> Vec<u8> {
+    let subjects: Vec<_> = users.map(|user| serde_json::json!({"kind": "User", "name": format!("u{user}")})).collect();
+    serde_json::json!({"roleRef": {"kind": "Role", "name": "it"}, "subjects": subjects}).to_string().into()
+}
+
+fn user(number: usize) -> Identity {
+    Identity::new(format!("u{number}"), None, Vec::new(), [].into()).unwrap()
+}
+
+fn core(resource: &str) -> TypeKey {
+    TypeKey::new("", "v1", resource)
+}
+
+#[test]
+fn a_shift_names_only_the_subjects_and_types_that_changed() {
+    let mut index = Index::default();
+    set(&mut index, true, br#"{"rules": null}"#);
+    assert!(set(&mut index, false, &binding_of(0..1000)).is_empty(), "an empty role grants nothing");
+
+    let role = |verbs: &str, resources: &str| {
+        format!(r#"{{"rules": [{{"verbs": [{verbs}], "apiGroups": [""], "resources": [{resources}]}}]}}"#)
+    };
+    let edits = [
+        (r#""list""#, r#""pods""#, [true, false, false]),
+        (r#""list""#, r#""pods", "secrets""#, [false, true, false]),
+        (r#""list", "get", "create""#, r#""pods", "pods/log", "secrets""#, [false, false, false]),
+        (r#""list", "get""#, r#""pods", "secrets", "namespaces""#, [false, false, true]),
+        (r#""watch""#, r#""*""#, [true, true, true]),
+    ];
+    for (verbs, resources, expected) in edits {
+        let shifts = set(&mut index, true, role(verbs, resources).as_bytes());
+        let touched = ["pods", "secrets", "namespaces"].map(|it| shifts[0].types.meets(&Marks::of_type(&core(it))));
+        assert_eq!(touched, expected, "{verbs} {resources}");
+    }
+
+    let shifts = set(&mut index, false, &binding_of(1..1001));
+    let named = |number| shifts.iter().any(|shift| shift.subjects.meets(&Marks::of_identity(&user(number))));
+    assert_eq!((0..1002).filter(|number| named(*number)).collect::<Vec<_>>(), [0, 1000]);
+}
+
+#[test]
+fn odd_metadata_still_grants_and_an_unreadable_object_does_not() {
+    let rules = br#""rules": [{"verbs": ["list"], "apiGroups": [""], "resources": ["pods"]}]}"#;
+    let role = [&b"{\"metadata\": {\"managedFields\": [{\"fieldsV1\": {\"f:\xE9\": {}}}]}, "[..], rules].concat();
+    let request = Attributes { namespace: "a".into(), ..Attributes::new("list", core("pods")) };
+    for (is_role, unreadable) in [(true, &br#"{"rules": 7}"#[..]), (true, b""), (false, b"{}"), (false, b"")] {
+        let mut index = Index::default();
+        set(&mut index, true, &role);
+        set(&mut index, false, &binding_of(0..1));
+        assert!(index.allows(&user(0), &request));
+        assert!(set(&mut index, is_role, unreadable)[0].bears_on(&request));
+        assert!(!index.allows(&user(0), &request));
     }
 }

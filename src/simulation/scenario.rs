@@ -19,7 +19,9 @@ use super::{
     rights::USERS,
     server::Server,
 };
-use crate::{app::Replica, config::Config, gateway::Gateway, metrics::Metrics, upstream::Upstream};
+use crate::{
+    access::MAX_LOG_BYTES, app::Replica, config::Config, gateway::Gateway, metrics::Metrics, upstream::Upstream,
+};
 
 pub const STALENESS_BOUND: Duration = Duration::from_secs(10);
 /// As keys these sort `a-b/`, `a/`, `b/`, unlike the names themselves.
@@ -35,6 +37,8 @@ pub async fn run(seed: u64) -> Result<usize, String> {
     let mut disturber = Disturber::new(network.clone(), random.fork());
     disturber.populate();
     tokio::spawn(renew_lease(network.clone(), millis(&mut random, 2000..10_000)));
+    // The smaller holds about four changes.
+    MAX_LOG_BYTES.set(if seed.is_multiple_of(4) { 1500 } else { 1 << 20 });
     let replicas = start_replicas(&network, &random_config(&mut random), &mut random);
     let start = |id| start_informer(id, Habits::random(&mut random), &network, &replicas, &mut random);
     let informers: Vec<_> = (0..INFORMERS).map(start).collect();
@@ -109,8 +113,20 @@ pub fn start_replicas(network: &Arc<Network>, config: &Config, random: &mut Rng)
     let has_tables = random.bool();
     std::array::from_fn(|replica| {
         let server = Server { network: network.clone(), replica, has_tables, random: random.fork().into() };
-        Replica::start(Upstream::new(Arc::new(server)), config.clone(), Arc::new(Metrics::new()), None).unwrap().gateway
+        let metrics = Arc::new(Metrics::new());
+        tokio::spawn(check_bounds(network.clone(), metrics.clone()));
+        Replica::start(Upstream::new(Arc::new(server)), config.clone(), metrics, None).unwrap().gateway
     })
+}
+
+async fn check_bounds(network: Arc<Network>, metrics: Arc<Metrics>) {
+    loop {
+        let bytes = metrics.rbac_log_bytes.get();
+        if !usize::try_from(bytes).is_ok_and(|bytes| bytes <= MAX_LOG_BYTES.get()) {
+            network.violated(format!("the log of RBAC changes holds {bytes} bytes"));
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,7 @@ use futures_util::{future::BoxFuture, stream};
 use http::{Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::*;
 use crate::{

@@ -1,0 +1,159 @@
+//! Permission to serve one read, and what is recorded of the answer.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    Access,
+    leases::{Claim, Lease, Watch},
+    resume::{Epoch, Facts, History, Receipt, Verdict},
+    streams::LeaseGuard,
+    views::{Standing, View},
+    world::World,
+};
+use crate::{
+    api::{Attributes, Identity},
+    feed::Scope,
+    rbac::Share,
+    stream::{Control, Ending},
+};
+
+#[cfg(test)]
+thread_local! {
+    /// The simulation turns this off, to show that it notices.
+    pub static RESUME_CHECK: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
+}
+
+pub struct Grant {
+    /// Empty only for a tenant that asked for empty answers.
+    pub scope: Scope,
+    pub terms: Terms,
+    pub(super) access: Arc<Access>,
+    pub(super) world: Arc<World>,
+    pub(super) identity: Arc<Identity>,
+    pub(super) began: Instant,
+    pub(super) basis: Basis,
+}
+
+/// How a grant relates to what the server would do.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// Whether the server would give the same answer, so that the request can be forwarded instead.
+    pub exact: bool,
+    /// Whether the config, not RBAC, keeps objects out. Forwarding such a request would bring them back.
+    pub narrowed: bool,
+    /// Whether the server lets the caller list every part of the scope.
+    pub listable: bool,
+}
+
+pub(super) enum Basis {
+    Namespaced(Attributes),
+    ClusterWide(Viewed),
+}
+
+pub(super) struct Viewed {
+    pub standing: Arc<Standing>,
+    /// The standing view when it was decided.
+    pub granted: View,
+    /// What is left of that after reviews.
+    pub served: View,
+    pub epoch: Arc<Epoch>,
+    pub other_groups: u64,
+    pub own_revisions: bool,
+}
+
+impl Grant {
+    fn viewed(&self) -> Option<&Viewed> {
+        if let Basis::ClusterWide(viewed) = &self.basis { Some(viewed) } else { None }
+    }
+
+    /// What the caller may list but not watch. An informer that resumed without it would go silently stale.
+    pub fn unwatchable(&self) -> Option<Share> {
+        let View { list, watch, .. } = &self.viewed()?.served;
+        (!Arc::ptr_eq(list, watch)).then(|| list.without(watch)).filter(|gap| !gap.is_empty())
+    }
+
+    /// Whether the scope is still what a new request would get.
+    pub fn is_current(&self) -> bool {
+        let world = self.access.world();
+        !self.access.pulse.has_paused_since(self.began)
+            && match &self.basis {
+                Basis::Namespaced(request) => {
+                    Arc::ptr_eq(&world, &self.world) || world.index.allows(&self.identity, request)
+                }
+                Basis::ClusterWide(viewed) => viewed.standing.now().view == viewed.granted,
+            }
+    }
+
+    /// The lowest revision, at or above `revision`, that a list may carry for a watch to resume from.
+    pub fn resumable_from(&self, revision: u64) -> u64 {
+        let floor = |viewed: &Viewed| viewed.facts(&self.access, &viewed.standing.now().history).floor();
+        self.viewed().map_or(0, floor).max(revision)
+    }
+
+    /// Notes a list whose revision is among `revisions`, on a `connection` that is known to be one client's.
+    pub fn hand_out_list(&self, revisions: RangeInclusive<u64>, connection: Option<u64>) {
+        if let Some(Viewed { epoch, .. }) = self.viewed() {
+            Receipt { epoch: epoch.clone(), doubts: Box::default() }.hand_out(*revisions.start());
+            connection.inspect(|connection| epoch.vouch(*connection, revisions));
+        }
+    }
+
+    /// Ties a watch to this grant. It is ended at once if it resumes from a revision of another view.
+    pub fn into_lease(self, resumes_from: Option<u64>, connection: Option<u64>, control: &Arc<Control>) -> LeaseGuard {
+        #[cfg(test)]
+        let resumes_from = resumes_from.filter(|_| RESUME_CHECK.get());
+        let claim = match self.basis {
+            Basis::Namespaced(request) => Claim::right(true, request, Box::default()),
+            Basis::ClusterWide(viewed) => {
+                let Viewed { standing, granted, served, epoch, .. } = &viewed;
+                let mut watch = Watch {
+                    standing: standing.clone(),
+                    granted: granted.clone(),
+                    served: served.clone(),
+                    receipt: Receipt { epoch: epoch.clone(), doubts: Box::default() },
+                    unvouched_resume: None,
+                };
+                if resumes_from.is_some_and(|revision| !viewed.resume(&self.access, &mut watch, revision, connection)) {
+                    control.end(Ending::ScopeChanged);
+                }
+                Claim::Watch(Mutex::new(watch))
+            }
+        };
+        self.access.register(Lease::new(self.identity, claim, control.clone()), &self.world)
+    }
+}
+
+impl Viewed {
+    fn facts(&self, access: &Access, history: &History) -> Facts {
+        Facts {
+            // Read first: a change that settles in between has then raised its boundary.
+            unsettled: history.unsettled().next().is_some(),
+            changed: history.boundary(),
+            listed: access.world().log.listed(),
+            earlier_views: self.epoch.floor(),
+            other_groups: self.other_groups,
+            own_revisions: self.own_revisions,
+        }
+    }
+
+    /// Carries out the verdict on a resume, and returns whether it may be served.
+    fn resume(&self, access: &Access, watch: &mut Watch, revision: u64, connection: Option<u64>) -> bool {
+        let vouched = connection.is_some_and(|connection| self.epoch.redeem(connection, revision));
+        watch.unvouched_resume = (!vouched).then(Instant::now);
+        let history = &self.standing.now().history;
+        let doubts = history.unsettled().cloned().collect();
+        match self.facts(access, history).judge(revision, vouched) {
+            Verdict::Accept => {}
+            Verdict::Doubt => watch.receipt.doubts = doubts,
+            Verdict::Refuse => return false,
+            Verdict::Ambiguous => {
+                self.epoch.raise_floor(self.other_groups);
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,8 @@
+//! What each open stream's permission rests on, so that a change ends exactly the streams that it concerns.
+
+mod lease;
+mod registry;
+
+pub use lease::Lease;
+pub(super) use lease::{Claim, Right, Watch};
+pub(super) use registry::Leases;

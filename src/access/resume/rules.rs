@@ -1,0 +1,82 @@
+//! The rules for resumes, as a pure function.
+
+/// What is known of a view's past. Each number is the lowest revision that one source lets a watch resume from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    /// This replica last listed RBAC then, and knows nothing of rights that came and went before.
+    pub listed: u64,
+    /// The boundary of the last change to the view.
+    pub changed: u64,
+    /// Whether some replica may not have applied such a change yet, so that even a later revision may be of the old view.
+    pub unsettled: bool,
+    /// Above all that this replica handed the user under its earlier views.
+    pub earlier_views: u64,
+    /// Above all that it handed the same user name with other groups, whose view is another and still in use.
+    pub other_groups: u64,
+    /// The type is in an etcd of its own, so the revisions of RBAC say nothing about it.
+    pub own_revisions: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Accept,
+    /// Served until the change settles, and then ended with one 410.
+    Doubt,
+    Refuse,
+    /// Refused, although a list may have carried this very revision. The next list must carry a later one.
+    Ambiguous,
+}
+
+impl Facts {
+    /// No list may carry a lower revision, or its client would go round in circles.
+    ///
+    /// `other_groups` is left out, since two such clients would make each other's every list wait.
+    pub fn floor(&self) -> u64 {
+        if self.own_revisions { self.earlier_views } else { self.earlier_views.max(self.listed).max(self.changed) }
+    }
+
+    /// `vouched` says that this client is known to have got `revision` under the present view.
+    pub fn judge(&self, revision: u64, vouched: bool) -> Verdict {
+        if vouched {
+            Verdict::Accept
+        } else if revision < self.floor() {
+            Verdict::Refuse
+        } else if revision < self.other_groups {
+            Verdict::Ambiguous
+        } else if self.unsettled && !self.own_revisions {
+            Verdict::Doubt
+        } else {
+            Verdict::Accept
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Verdict::*, *};
+
+    #[test]
+    fn each_fact_decides_below_its_revision_unless_a_voucher_speaks() {
+        let none = Facts::default();
+        let apart = Facts { own_revisions: true, ..none };
+        // The facts, the verdicts on 49 and on 50, and the floor for lists.
+        let cases = [
+            (none, [Accept, Accept], 0),
+            (Facts { listed: 50, ..none }, [Refuse, Accept], 50),
+            (Facts { changed: 50, ..none }, [Refuse, Accept], 50),
+            (Facts { changed: 50, unsettled: true, ..none }, [Refuse, Doubt], 50),
+            (Facts { earlier_views: 50, changed: 20, ..none }, [Refuse, Accept], 50),
+            (Facts { other_groups: 50, ..none }, [Ambiguous, Accept], 0),
+            (Facts { other_groups: 50, unsettled: true, ..none }, [Ambiguous, Doubt], 0),
+            (Facts { other_groups: 60, changed: 50, ..none }, [Refuse, Ambiguous], 50),
+            (Facts { listed: 50, changed: 50, unsettled: true, ..apart }, [Accept, Accept], 0),
+            (Facts { earlier_views: 50, ..apart }, [Refuse, Accept], 50),
+            (Facts { other_groups: 50, ..apart }, [Ambiguous, Accept], 0),
+        ];
+        for (facts, verdicts, floor) in cases {
+            assert_eq!([49, 50].map(|revision| facts.judge(revision, false)), verdicts, "{facts:?}");
+            assert_eq!([49, 50].map(|revision| facts.judge(revision, true)), [Accept; 2], "{facts:?}");
+            assert_eq!(facts.floor(), floor, "{facts:?}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The order and concurrency of reviews, which only a scripted server can count.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::future::{BoxFuture, join, join_all};
+use http::{Request, Response, StatusCode};
+
+use super::*;
+use crate::{
+    api::{Body, TypeKey, full_body},
+    config::Config,
+    upstream::{Lane, SendError, Transport},
+};
+
+#[derive(Default)]
+struct SlowServer {
+    open: AtomicUsize,
+    most_open: AtomicUsize,
+    answered: AtomicUsize,
+}
+
+impl Transport for SlowServer {
+    fn send(&self, _: Lane, _: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
+        Box::pin(async {
+            self.most_open.fetch_max(self.open.fetch_add(1, Relaxed) + 1, Relaxed);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            self.open.fetch_sub(1, Relaxed);
+            self.answered.fetch_add(1, Relaxed);
+            let allowed = full_body(r#"{"status": {"allowed": true}}"#);
+            Ok(Response::builder().status(StatusCode::CREATED).body(allowed).unwrap())
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rechecks_of_a_thousand_streams_trickle_out_and_let_a_neighbour_pass() {
+    let (server, world) = (Arc::new(SlowServer::default()), World::new(Arc::new(Config::default())));
+    let reviews = Reviews::new(Upstream::new(server.clone()), Arc::new(Metrics::new()));
+    let confirm = async |user: String| {
+        let identity = Arc::new(Identity::new(user, None, Vec::new(), [].into()).unwrap());
+        let request = Attributes::new("watch", TypeKey::new("", "v1", "pods"));
+        assert!(reviews.confirms_yes(&world, &identity, &request).await.unwrap());
+        server.answered.load(Relaxed)
+    };
+    let greedy = join_all((0..1000).map(|number| confirm(format!("system:serviceaccount:greedy:robot-{number}"))));
+    let neighbour = async {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        confirm("quiet".into()).await
+    };
+    let (_, place) = join(greedy, neighbour).await;
+    assert!(place <= PACE.concurrency, "the neighbour's was answer number {place}");
+    assert_eq!(server.most_open.load(Relaxed), PACE.concurrency / 2 + 1);
+}

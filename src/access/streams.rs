@@ -1,0 +1,120 @@
+//! Registering an open stream's lease, and having the server review those that rest on more than RBAC.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    Access,
+    leases::{Claim, Lease, Right},
+    question::Question,
+    reviews::Selectors,
+    views::View,
+    world::World,
+};
+use crate::{
+    api::{Attributes, Identity, Status},
+    stream::Control,
+};
+
+/// A stream that the index did not allow may have been let in just before the server learned of a revocation.
+const FIRST_REVIEW: Duration = Duration::ZERO;
+
+/// Keeps a lease registered until it is dropped.
+pub struct LeaseGuard {
+    access: Arc<Access>,
+    id: u64,
+    pub lease: Arc<Lease>,
+}
+
+impl Drop for LeaseGuard {
+    fn drop(&mut self) {
+        self.access.state.lock().leases.remove(&self.lease, self.id);
+    }
+}
+
+impl Access {
+    /// Registers a lease that was judged in `judged_in`.
+    pub(super) fn register(self: &Arc<Self>, lease: Lease, judged_in: &Arc<World>) -> LeaseGuard {
+        let (lease, mut state) = (Arc::new(lease), self.state.lock());
+        let world = Some(self.world()).filter(|world| !Arc::ptr_eq(world, judged_in));
+        LeaseGuard { access: self.clone(), id: state.leases.insert(&lease, world.as_deref()), lease }
+    }
+
+    /// For a stream that the server authorizes, or that rests on a right to impersonate. Take it before forwarding.
+    pub fn lease_right(
+        self: &Arc<Self>,
+        identity: &Arc<Identity>,
+        request: Attributes,
+        selectors: Selectors,
+        control: &Arc<Control>,
+    ) -> LeaseGuard {
+        let world = self.world();
+        let claim = Claim::right(world.index.allows(identity, &request), request, selectors);
+        self.register(Lease::new(identity.clone(), claim, control.clone()), &world)
+    }
+
+    /// Starts a review if the lease rests on more than RBAC and one is due. Returns whether its stream must hold.
+    pub fn keep_reviewed(
+        self: &Arc<Self>,
+        lease: &Arc<Lease>,
+        confirm: bool,
+        interval: Duration,
+        now: Instant,
+    ) -> bool {
+        if lease.rests_on_rbac() && !confirm {
+            return false;
+        }
+        let unreviewed = lease.right().is_some_and(|right| !right.reviewed.load(Relaxed));
+        if lease.recheck.start(now, if unreviewed { FIRST_REVIEW } else { interval }) {
+            let (access, lease) = (self.clone(), lease.clone());
+            self.tasks.vital("the review of a stream's permission", async move {
+                match access.still_stands(&lease).await {
+                    Ok(true) => lease.recheck.confirm(),
+                    Ok(false) if lease.right().is_some() => lease.end(),
+                    Ok(false) => lease.view_changed(None),
+                    Err(_) => {}
+                }
+                lease.recheck.finish();
+            });
+        }
+        lease.recheck.is_overdue(now, interval)
+    }
+
+    async fn still_stands(&self, lease: &Lease) -> Result<bool, Status> {
+        match &lease.claim {
+            Claim::Right(right) => self.still_allowed(&lease.identity, right).await,
+            Claim::Watch(watch) => {
+                let (question, served) = {
+                    let watch = watch.lock();
+                    // The view is shared with other identities of this user and groups, but reviews are not.
+                    (
+                        Question { identity: lease.identity.clone(), ..watch.standing.question.clone() },
+                        watch.served.clone(),
+                    )
+                };
+                Ok(self.reviewed_view(question).await? == served)
+            }
+        }
+    }
+
+    async fn still_allowed(&self, identity: &Arc<Identity>, right: &Right) -> Result<bool, Status> {
+        let (world, Right { request, selectors, reviewed, .. }) = (self.world(), right);
+        if reviewed.load(Relaxed) && selectors.is_empty() {
+            return self.reviews.confirms_yes(&world, identity, request).await;
+        }
+        let allowed = self.reviews.ask_with(&world, identity, request, selectors).await?.allows();
+        reviewed.store(true, Relaxed);
+        Ok(allowed)
+    }
+
+    async fn reviewed_view(&self, mut question: Question) -> Result<View, Status> {
+        let world = self.world();
+        question.elsewhere = self.reviews.elsewhere(&world, &question).await?;
+        let granted = self.standing(&question)?.now();
+        self.reviews.confirmed(&world, &question, &granted.view).await
+    }
+}

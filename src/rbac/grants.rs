@@ -1,0 +1,88 @@
+//! What RBAC opens of one type to lists and watches.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ptr,
+};
+
+use super::{
+    index::{Index, is_superuser, placed_in},
+    names::Names,
+    objects::Binding,
+    share::Share,
+};
+use crate::api::{Identity, TypeKey};
+
+/// Remembers its look-ups, since thousands of bindings share a few roles, and thousands of identities a few groups.
+pub struct Grants<'a> {
+    index: &'a Index,
+    kind: &'a TypeKey,
+    namespaced: bool,
+    by_role: HashMap<(&'a str, &'static str), Names>,
+    /// By the address of a subject's bindings, a verb and a namespace.
+    by_subject: HashMap<(usize, &'static str, Box<str>), Names>,
+}
+
+impl<'a> Grants<'a> {
+    pub fn new(index: &'a Index, kind: &'a TypeKey, namespaced: bool) -> Self {
+        Self { index, kind, namespaced, by_role: HashMap::new(), by_subject: HashMap::new() }
+    }
+
+    /// What `identity` may read with `verb`, through its bindings in the namespaces that are `wanted` and cluster-wide.
+    pub fn share(&mut self, identity: &Identity, verb: &'static str, wanted: impl Fn(&str) -> bool) -> Share {
+        let mut everywhere = self.placed_in(identity, verb, "");
+        let mut namespaces = BTreeMap::<String, Names>::new();
+        if everywhere != Names::All {
+            let all = self.index.bindings_of(identity).flatten().map(|(_, binding)| binding);
+            for binding in all.filter(|binding| !binding.namespace.is_empty() && wanted(&binding.namespace)) {
+                match self.of_binding(binding, verb) {
+                    names if names.is_empty() => {}
+                    names if self.namespaced => namespaces.entry(binding.namespace.clone()).or_default().add(&names),
+                    names => everywhere.add(&names),
+                }
+            }
+        }
+        Share::new(everywhere, namespaces)
+    }
+
+    /// What the RoleBindings of one namespace open to `identity`, or the ClusterRoleBindings if it is empty.
+    pub fn placed_in(&mut self, identity: &Identity, verb: &'static str, namespace: &str) -> Names {
+        if is_superuser(identity) {
+            return Names::All;
+        }
+        let mut all = Names::default();
+        for bindings in self.index.bindings_of(identity) {
+            let key = (ptr::from_ref(bindings).addr(), verb, namespace.into());
+            if !self.by_subject.contains_key(&key) {
+                let mut names = Names::default();
+                placed_in(bindings, namespace).for_each(|binding| names.add(&self.of_binding(binding, verb)));
+                self.by_subject.insert(key.clone(), names);
+            }
+            all.add(&self.by_subject[&key]);
+        }
+        all
+    }
+
+    /// Each binding that adds to the share, with the names that it adds.
+    pub fn sources(&mut self, identity: &Identity, verb: &'static str) -> Vec<(&'a Binding, Names)> {
+        let all = self.index.bindings_of(identity).flatten();
+        let opened = all.map(|(_, binding)| (&**binding, self.of_binding(binding, verb)));
+        opened.filter(|(_, names)| !names.is_empty()).collect()
+    }
+
+    fn of_binding(&mut self, binding: &'a Binding, verb: &'static str) -> Names {
+        let cluster_wide = binding.namespace.is_empty();
+        let mut names = if self.namespaced || cluster_wide { self.of_role(binding, verb) } else { Names::default() };
+        // Whoever may get a Namespace may list and watch it here.
+        if self.kind.is_namespaces() {
+            let gets = self.of_role(binding, "get");
+            names.add(&if self.namespaced || cluster_wide { gets } else { gets.only(&binding.namespace) });
+        }
+        names
+    }
+
+    fn of_role(&mut self, binding: &'a Binding, verb: &'static str) -> Names {
+        let opened = || self.index.role(&binding.role).opens(verb, self.kind);
+        self.by_role.entry((&binding.role, verb)).or_insert_with(opened).clone()
+    }
+}
