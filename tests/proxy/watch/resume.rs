@@ -113,6 +113,41 @@ async fn a_user_who_comes_back_with_other_groups_resumes_only_if_its_view_is_the
 }
 
 #[tokio::test]
+async fn one_user_with_two_sets_of_groups_lists_without_waiting_and_resumes_only_its_own() -> Result<()> {
+    let scene = Scene::new().await?;
+    let (in_a, in_b) = (unique("group"), unique("group"));
+    for (group, namespace) in [(&in_a, &scene.a), (&in_b, &scene.b)] {
+        scene.cluster.grant(Subject::Group(group.clone()), Some(namespace), &[Rule::read(&["configmaps"])]).await?;
+    }
+    let proxy = scene.proxy().await?;
+    let [first, second, third] = [(); 3].map(|()| proxy.client(scene.cluster.admin_token()));
+    let carol = |client: &testbed::Client, group: &str, query: &str| {
+        let request = client.get(&format!("{CONFIG_MAPS}?{query}"));
+        request.header("impersonate-user", "carol").header("impersonate-group", group)
+    };
+    // A list that waits for the cluster to move on cannot carry the revision of the one before it.
+    let shared = testbed::eventually("both to list one revision", || async {
+        let of_a = carol(&first, &in_a, "resourceVersion=0").json().await?;
+        let of_b = carol(&second, &in_b, "resourceVersion=0").json().await?;
+        assert_eq!([names(&of_a), names(&of_b)], [["of-a"], ["of-b"]]);
+        anyhow::ensure!(revision(&of_a)? == revision(&of_b)?);
+        revision(&of_a)
+    });
+    let resumed = format!("watch=1&resourceVersion={}", shared.await?);
+
+    let (mut of_a, mut of_b) =
+        (carol(&first, &in_a, &resumed).watch().await?, carol(&second, &in_b, &resumed).watch().await?);
+    for client in [&first, &third] {
+        expect_expiry(carol(client, &in_b, &resumed).watch().await?).await?;
+    }
+    for (watch, namespace) in [(&mut of_a, &scene.a), (&mut of_b, &scene.b)] {
+        scene.cluster.config_map(namespace, "new").await?;
+        assert_eq!(watch.change().await?.namespace(), namespace);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_config_change_counts_as_a_change_of_view_for_those_whose_view_it_alters() -> Result<()> {
     let scene = Scene::new().await?;
     scene.let_alice_read(&scene.b, &["configmaps"]).await?;
