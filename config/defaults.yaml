@@ -7,6 +7,7 @@ tenants: []
 # For every tenant, listed or not, where it sets nothing itself.
 defaults:
   unreadable: forbidden      # or empty
+  shareChanges: live         # or relist: a grant or revocation ends cluster-wide watches with 410
   limits:                    # per tenant and replica; past one, the answer is 429
     watches: 10000
     requestsPerSecond: 1000

@@ -46,7 +46,11 @@ impl Access {
             }
         };
         self.change_world(edit, |state, world, (merged, shifts, change)| {
-            state.leases.views_changed(&self.views.apply(&state.roster, world, &shifts, &change), &change);
+            state.leases.views_changed(
+                &self.views.apply(&state.roster, world, &shifts, &change),
+                &change,
+                &world.config,
+            );
             for shift in &shifts {
                 state.leases.reconsider_rights(world, shift);
             }
@@ -67,7 +71,7 @@ impl Access {
             before
         };
         self.change_world(edit, |state, world, before| {
-            state.leases.views_changed(&self.views.reconfigure(&state.roster, world, &change), &change);
+            state.leases.views_changed(&self.views.reconfigure(&state.roster, world, &change), &change, &world.config);
             state.leases.all().for_each(|lease| lease.reconsider_narrowing([&before, &world.config]));
             self.await_settling(state, &change);
         });

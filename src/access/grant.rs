@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     Access,
     leases::{Claim, Lease, Watch},
-    resume::{Epoch, Facts, History, Receipt, Verdict},
+    resume::{Client, Epoch, Facts, History, Receipt, Verdict, Voucher},
     streams::LeaseGuard,
     views::{Standing, View},
     world::World,
@@ -93,30 +93,33 @@ impl Grant {
         self.viewed().map_or(0, floor).max(revision)
     }
 
-    /// Notes a list whose revision is among `revisions`, on a `connection` that is known to be one client's.
-    pub fn hand_out_list(&self, revisions: RangeInclusive<u64>, connection: Option<u64>) {
+    /// Notes a list whose revision is among `revisions`.
+    pub fn hand_out_list(&self, revisions: RangeInclusive<u64>, client: Option<Client>) {
         if let Some(Viewed { epoch, .. }) = self.viewed() {
-            Receipt { epoch: epoch.clone(), doubts: Box::default() }.hand_out(*revisions.start());
-            connection.inspect(|connection| epoch.vouch(*connection, revisions));
+            Receipt::new(epoch).hand_out(*revisions.start());
+            if let Some(client) = client {
+                epoch.vouchers.issue(Voucher { client, revisions, unvouched_resume: None });
+            }
         }
     }
 
+    /// Makes this the grant of an open watch, whose transition to it is ready.
+    pub fn renew(self, lease: &Lease) -> Option<()> {
+        let Basis::ClusterWide(viewed) = self.basis else { return None };
+        lease.adopt(viewed.watch())?;
+        self.access.metrics.share_changes.inc();
+        Some(())
+    }
+
     /// Ties a watch to this grant. It is ended at once if it resumes from a revision of another view.
-    pub fn into_lease(self, resumes_from: Option<u64>, connection: Option<u64>, control: &Arc<Control>) -> LeaseGuard {
+    pub fn into_lease(self, resumes_from: Option<u64>, client: Option<Client>, control: &Arc<Control>) -> LeaseGuard {
         #[cfg(test)]
         let resumes_from = resumes_from.filter(|_| RESUME_CHECK.get());
         let claim = match self.basis {
             Basis::Namespaced(request) => Claim::right(true, request, Box::default()),
             Basis::ClusterWide(viewed) => {
-                let Viewed { standing, granted, served, epoch, .. } = &viewed;
-                let mut watch = Watch {
-                    standing: standing.clone(),
-                    granted: granted.clone(),
-                    served: served.clone(),
-                    receipt: Receipt { epoch: epoch.clone(), doubts: Box::default() },
-                    unvouched_resume: None,
-                };
-                if resumes_from.is_some_and(|revision| !viewed.resume(&self.access, &mut watch, revision, connection)) {
+                let mut watch = viewed.watch();
+                if resumes_from.is_some_and(|revision| !viewed.resume(&self.access, &mut watch, revision, client)) {
                     control.end(Ending::ScopeChanged);
                 }
                 Claim::Watch(Mutex::new(watch))
@@ -127,6 +130,17 @@ impl Grant {
 }
 
 impl Viewed {
+    fn watch(&self) -> Watch {
+        Watch {
+            standing: self.standing.clone(),
+            granted: self.granted.clone(),
+            served: self.served.clone(),
+            receipt: Receipt::new(&self.epoch),
+            unvouched_resume: None,
+            pending: None,
+        }
+    }
+
     fn facts(&self, access: &Access, history: &History) -> Facts {
         Facts {
             // Read first: a change that settles in between has then raised its boundary.
@@ -140,9 +154,10 @@ impl Viewed {
     }
 
     /// Carries out the verdict on a resume, and returns whether it may be served.
-    fn resume(&self, access: &Access, watch: &mut Watch, revision: u64, connection: Option<u64>) -> bool {
-        let vouched = connection.is_some_and(|connection| self.epoch.redeem(connection, revision));
-        watch.unvouched_resume = (!vouched).then(Instant::now);
+    fn resume(&self, access: &Access, watch: &mut Watch, revision: u64, client: Option<Client>) -> bool {
+        let voucher = client.and_then(|client| self.epoch.vouchers.redeem(client, revision));
+        let vouched = voucher.is_some();
+        watch.unvouched_resume = voucher.map_or(Some(Instant::now()), |voucher| voucher.unvouched_resume);
         let history = &self.standing.now().history;
         let doubts = history.unsettled().cloned().collect();
         match self.facts(access, history).judge(revision, vouched) {

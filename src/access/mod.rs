@@ -1,4 +1,4 @@
-//! Who may read what: keeps the RBAC index fed, issues scopes, and ends the streams whose scope has changed.
+//! Who may read what: keeps the RBAC index fed, issues scopes, and tells the streams whose scope has changed.
 //!
 //! A request goes through `decide` to a `grant`, and a stream then holds a lease. A change comes from `sync` and goes
 //! through `apply` to the `world`, the `views` and the `leases`. `resume` judges watches that come back.
@@ -33,6 +33,7 @@ use parking_lot::Mutex;
 pub use question::Question;
 #[cfg(test)]
 pub use resume::MAX_LOG_BYTES;
+pub use resume::{Client, Window};
 pub use streams::LeaseGuard;
 
 use self::{

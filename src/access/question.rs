@@ -56,6 +56,10 @@ impl Question {
         Self { identity, kind, namespace, name, elsewhere: Elsewhere::default() }
     }
 
+    pub fn user(&self) -> &str {
+        self.identity.user()
+    }
+
     /// The request as the server would authorize it: at the cluster scope, whatever the selector says.
     pub(super) fn attributes(&self, verb: &'static str) -> Attributes {
         Attributes { name: self.name.to_string(), ..Attributes::new(verb, self.kind.key.clone()) }

@@ -11,6 +11,7 @@ use super::{
     Access,
     leases::{Claim, Lease, Right},
     question::Question,
+    resume::Window,
     reviews::Selectors,
     views::View,
     world::World,
@@ -44,6 +45,12 @@ impl Access {
         LeaseGuard { access: self.clone(), id: state.leases.insert(&lease, world.as_deref()), lease }
     }
 
+    /// Takes up the changes that have reached a watch. The lock makes sure that they have been applied in full.
+    pub fn begin_adoption(&self, lease: &Lease) -> Option<Window> {
+        let _state = self.state.lock();
+        lease.take_pending()
+    }
+
     /// For a stream that the server authorizes, or that rests on a right to impersonate. Take it before forwarding.
     pub fn lease_right(
         self: &Arc<Self>,
@@ -74,8 +81,7 @@ impl Access {
             self.tasks.vital("the review of a stream's permission", async move {
                 match access.still_stands(&lease).await {
                     Ok(true) => lease.recheck.confirm(),
-                    Ok(false) if lease.right().is_some() => lease.end(),
-                    Ok(false) => lease.view_changed(None),
+                    Ok(false) => lease.end(),
                     Err(_) => {}
                 }
                 lease.recheck.finish();
@@ -88,15 +94,15 @@ impl Access {
         match &lease.claim {
             Claim::Right(right) => self.still_allowed(&lease.identity, right).await,
             Claim::Watch(watch) => {
-                let (question, served) = {
+                let (question, granted, served) = {
                     let watch = watch.lock();
                     // The view is shared with other identities of this user and groups, but reviews are not.
-                    (
-                        Question { identity: lease.identity.clone(), ..watch.standing.question.clone() },
-                        watch.served.clone(),
-                    )
+                    let question = Question { identity: lease.identity.clone(), ..watch.standing.question.clone() };
+                    (question, watch.granted.clone(), watch.served.clone())
                 };
-                Ok(self.reviewed_view(question).await? == served)
+                let reviewed = self.reviewed_view(question).await?;
+                // A change of RBAC meanwhile is adopted, with reviews of its own.
+                Ok(reviewed == served || watch.lock().standing.now().view != granted)
             }
         }
     }

@@ -7,7 +7,7 @@ pub struct FieldSelector {
     pub terms: Vec<FieldTerm>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FieldTerm {
     pub field: String,
     pub value: String,

@@ -143,6 +143,11 @@ impl ReadOptions {
         Ok(options)
     }
 
+    /// Whether the watch keeps a list up to date, so that it must cover all that its caller may list.
+    pub fn follows_list(&self) -> bool {
+        self.start != WatchStart::WithState || self.is_streaming_list
+    }
+
     fn read_list_freshness(&mut self, query: &Query<'_>, revision: Option<u64>) -> Result<(), Status> {
         if let Some(timeout) = query.get("timeout").filter(|text| !text.is_empty() && !is_go_duration(text)) {
             return Err(Status::bad_request(format!("timeout {timeout:?} is not a duration")));

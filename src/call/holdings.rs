@@ -9,7 +9,7 @@ use super::{gate::Gate, route::Route};
 use crate::{
     access::LeaseGuard,
     api::Body,
-    feed::{Finisher, Scope},
+    feed::{Scope, Seat},
     stream::Control,
     tenants::Slot,
 };
@@ -25,7 +25,7 @@ pub struct Holdings {
     pub slot: Option<Slot>,
     pub scope: Option<Scope>,
     pub leases: Vec<LeaseGuard>,
-    pub finisher: Option<Finisher>,
+    pub seat: Option<Arc<Seat>>,
     pub deadline: Option<Instant>,
     pub tunnel: Option<Tunnel>,
 }

@@ -29,7 +29,7 @@ pub use self::{
     namespaces::NamespacePatterns,
     resources::CacheMode,
     settings::{Authentication, Authorization, Cache},
-    tenants::{Tenant, Unreadable},
+    tenants::{ShareChanges, Tenant, Unreadable},
 };
 use self::{
     resources::Resources,
@@ -88,6 +88,10 @@ impl Config {
 
     pub fn unreadable(&self, tenant: Option<&Tenant>) -> Unreadable {
         tenant.and_then(|tenant| tenant.policy.unreadable).or(self.defaults.unreadable).unwrap_or_default()
+    }
+
+    pub fn share_changes(&self, tenant: Option<&Tenant>) -> ShareChanges {
+        tenant.and_then(|tenant| tenant.policy.share_changes).or(self.defaults.share_changes).unwrap_or_default()
     }
 
     pub fn cache_mode(&self, group: &str, resource: &str) -> CacheMode {

@@ -28,21 +28,34 @@ pub enum Unreadable {
     Empty,
 }
 
+/// What an open cluster-wide watch gets when its share changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ShareChanges {
+    /// The objects that come and go, as events.
+    #[default]
+    Live,
+    /// A 410.
+    Relist,
+}
+
 /// The settings that a tenant shares with `defaults`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Policy {
     pub unreadable: Option<Unreadable>,
+    pub share_changes: Option<ShareChanges>,
     pub limits: LimitOverrides,
 }
 
 impl Policy {
     pub fn read_defaults(node: &Node) -> Result<Self, ConfigError> {
-        Self::read(&node.fields(&["unreadable", "limits"])?)
+        Self::read(&node.fields(&["unreadable", "shareChanges", "limits"])?)
     }
 
     fn read(fields: &Fields<'_>) -> Result<Self, ConfigError> {
         let answers = [("forbidden", Unreadable::Forbidden), ("empty", Unreadable::Empty)];
+        let changes = [("live", ShareChanges::Live), ("relist", ShareChanges::Relist)];
         Ok(Self {
+            share_changes: fields.optional("shareChanges", |node| node.choice(&changes))?,
             unreadable: fields.optional("unreadable", |node| node.choice(&answers))?,
             limits: fields.optional("limits", LimitOverrides::read)?.unwrap_or_default(),
         })
@@ -52,7 +65,7 @@ impl Policy {
 pub(super) fn read(node: &Node) -> Result<Vec<Tenant>, ConfigError> {
     let mut names = HashSet::new();
     node.list(|entry| {
-        let fields = entry.fields(&["name", "match", "namespaces", "unreadable", "limits"])?;
+        let fields = entry.fields(&["name", "match", "namespaces", "unreadable", "shareChanges", "limits"])?;
         let name = fields.required("name", |node| read_name(node, &mut names))?;
         let (users, groups) = fields.required("match", read_match)?;
         let namespaces = fields.optional("namespaces", NamespacePatterns::read)?;

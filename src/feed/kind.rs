@@ -15,6 +15,8 @@ pub struct ResourceType {
     /// Stored in an etcd of its own, so its revisions say nothing about those of RBAC.
     pub own_revisions: bool,
 
+    /// Such as `Pod`.
+    pub(super) name: String,
     pub(super) list_kind: String,
     /// `{"kind":…,"apiVersion":…,`, which starts a built-in object in a watch and is absent from it in a list.
     pub(super) json_prefix: String,
@@ -30,6 +32,7 @@ impl ResourceType {
             watchable: true,
             uncacheable: None,
             own_revisions: false,
+            name: kind.to_owned(),
             list_kind: format!("{kind}List"),
             json_prefix: type_prefix(kind, &key.api_version()),
             fields: built_in_fields(&key),
@@ -44,7 +47,7 @@ impl ResourceType {
     }
 
     /// The server keeps no watch cache for Events, and so sends no bookmarks for them.
-    pub(super) fn has_bookmarks(&self) -> bool {
+    pub fn has_bookmarks(&self) -> bool {
         !self.key.is("", "events") && !self.key.is("events.k8s.io", "events")
     }
 }

@@ -126,11 +126,16 @@ impl Object {
         let metadata = Legible::new(self.metadata_json());
         let old = serde_json::from_str::<Metadata<'_>>(metadata.text()).ok().and_then(|it| it.resource_version);
         let Some(old) = old else { return self.clone() };
-        let (start, new) = (self.metadata.start + metadata.offset_of(old), format!("\"{revision}\""));
+        let start = metadata.offset_of(old);
+        Self { revision, ..self.with_metadata_replaced(start..start + old.get().len(), &format!("\"{revision}\"")) }
+    }
+
+    /// `range` lies within `metadata_json`.
+    pub(super) fn with_metadata_replaced(&self, range: Range<usize>, text: &str) -> Self {
+        let Range { start, end } = self.metadata;
         Self {
-            revision,
-            json: [&self.json[..start], new.as_bytes(), &self.json[start + old.get().len()..]].concat().into(),
-            metadata: self.metadata.start..self.metadata.end + new.len() - old.get().len(),
+            json: [&self.json[..start + range.start], text.as_bytes(), &self.json[start + range.end..]].concat().into(),
+            metadata: start..end + text.len() - range.len(),
             ..self.clone()
         }
     }

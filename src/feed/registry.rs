@@ -10,6 +10,7 @@ use super::{
     context::Context,
     places::Places,
     probe,
+    procession::Processions,
     room::{self, Room},
     runner,
 };
@@ -54,6 +55,7 @@ pub enum Demand {
 
 pub struct Feeds {
     pub(super) context: Arc<Context>,
+    pub processions: Processions,
     pub(super) relays: Places,
     room: Arc<Room>,
     starting: Mutex<()>,
@@ -74,6 +76,7 @@ impl Feeds {
         let room = Arc::new(Room::new(context.clone()));
         let feeds = Arc::new(Self {
             context,
+            processions: Processions::default(),
             relays: Places::default(),
             room,
             starting: Mutex::new(()),
@@ -261,6 +264,12 @@ impl Feeds {
             if last_bookmarks.elapsed() >= BOOKMARK_INTERVAL {
                 last_bookmarks = Instant::now();
                 self.running().iter().for_each(|feed| feed.send_bookmarks());
+            }
+            for feed in self.running().into_iter().filter(|feed| feed.take_due_bookmarks()) {
+                self.tasks.vital("a promised bookmark", async move {
+                    let _ = feed.catch_up().await;
+                    feed.send_bookmarks();
+                });
             }
             self.free_feeds();
             self.slots.lock().retain(|_, slot| {

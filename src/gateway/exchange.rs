@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    guarded::Guarded,
+    guarded::{Author, Guarded},
     supervisor::{Supervised, Supervisor},
 };
 use crate::{
@@ -151,7 +151,7 @@ impl Exchange {
             self.holdings.leases.shrink_to_fit();
             supervised.session = self.session.take();
             supervised.leases = self.holdings.leases.iter().map(|guard| guard.lease.clone()).collect();
-            (supervised.finisher, supervised.deadline) = (self.holdings.finisher.take(), self.holdings.deadline);
+            (supervised.seat, supervised.deadline) = (self.holdings.seat.take(), self.holdings.deadline);
             supervised.is_watch = self.is_watch();
             self.audit("ResponseStarted", "");
         } else {
@@ -185,7 +185,12 @@ impl Exchange {
     }
 
     fn guard(self, body: Body) -> Body {
-        Guarded::new(body, self.gate(), self.is_forwarded(), self).boxed_unsync()
+        let author = match (self.is_forwarded(), self.is_watch()) {
+            (false, _) => Author::Proxy,
+            (true, true) => Author::ServersWatch,
+            (true, false) => Author::Server,
+        };
+        Guarded::new(body, self.gate(), author, self).boxed_unsync()
     }
 
     fn gate(&self) -> Gate {

@@ -14,10 +14,20 @@ use crate::{
     stream::{Activity, Ending},
 };
 
+/// Who writes a response, which decides how it can be ended early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Author {
+    Proxy,
+    /// It may be in mid-event or in protobuf, so it just ends. Resuming it gets any refusal.
+    ServersWatch,
+    /// A log or the like.
+    Server,
+}
+
 pub(super) struct Guarded<T> {
     inner: Option<Body>,
     gate: Gate,
-    forwarded: bool,
+    author: Author,
     /// Released when the response has ended.
     _held: Box<T>,
 }
@@ -25,19 +35,18 @@ pub(super) struct Guarded<T> {
 type NextFrame = Option<Result<Frame<Bytes>, anyhow::Error>>;
 
 impl<T> Guarded<T> {
-    pub fn new(inner: Body, gate: Gate, forwarded: bool, held: T) -> Self {
-        Self { inner: Some(inner), gate, forwarded, _held: Box::new(held) }
+    pub fn new(inner: Body, gate: Gate, author: Author, held: T) -> Self {
+        Self { inner: Some(inner), gate, author, _held: Box::new(held) }
     }
 
     fn close(&mut self) -> NextFrame {
         self.inner = None;
         let ending = self.gate.control.ending()?;
-        if !self.gate.is_open_stream() {
-            // A clean end would pass a part of a list off as the whole.
+        if !self.gate.is_open_stream() || (self.author == Author::Server && ending != Ending::UpstreamEnded) {
+            // A clean end would pass a part of a list, or of a log, off as the whole.
             return Some(Err(anyhow::Error::msg(ending.as_str())));
         }
-        // A forwarded stream may be in mid-event or in protobuf, so it just ends. Resuming it gets the refusal.
-        let farewell = ending.status().filter(|_| !self.forwarded)?;
+        let farewell = ending.status().filter(|_| self.author == Author::Proxy)?;
         Some(Ok(Frame::data(farewell.to_watch_event().into())))
     }
 }
@@ -52,7 +61,7 @@ impl<T> http_body::Body for Guarded<T> {
         let control = &gate.control;
         control.register(context.waker());
         let hold = gate.must_hold();
-        if control.is_stopped() || (control.ending().is_some() && (hold || this.forwarded)) {
+        if control.is_stopped() || (control.ending().is_some() && (hold || this.author != Author::Proxy)) {
             return Poll::Ready(this.close());
         }
         if hold {

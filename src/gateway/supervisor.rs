@@ -17,8 +17,8 @@ use crate::{
     access::{Access, Lease},
     authn::{Authenticator, Session},
     config::SharedConfig,
-    feed::{Feeds, Finisher},
-    stream::{Activity, Control, Ending, Task},
+    feed::{Feeds, Seat},
+    stream::{Activity, Control, Ending, Task, ViewState},
     tasks::Tasks,
 };
 
@@ -41,7 +41,7 @@ pub(super) struct Supervised {
     /// Only streams have one.
     pub session: Option<Arc<Session>>,
     pub leases: Box<[Arc<Lease>]>,
-    pub finisher: Option<Finisher>,
+    pub seat: Option<Arc<Seat>>,
     pub deadline: Option<Instant>,
     pub task: Option<Task>,
 }
@@ -57,7 +57,7 @@ impl Supervised {
             is_watch: false,
             session: None,
             leases: Box::default(),
-            finisher: None,
+            seat: None,
             deadline: None,
             task: None,
         }
@@ -66,18 +66,25 @@ impl Supervised {
     /// A watch gets its timer only now, since each delivery would have to touch one in its body.
     fn time_out_if_near(&mut self, now: Instant, tasks: &Tasks) {
         if let Some(deadline) = self.deadline.take_if(|deadline| *deadline <= now + 2 * TICK) {
-            let (finisher, control) = (self.finisher.clone(), self.control.clone());
+            let (seat, control) = (self.seat.clone(), self.control.clone());
             tasks.vital("the timeout of a watch", async move {
                 sleep_until(deadline).await;
-                finish(finisher.as_ref(), &control, Ending::Timeout);
+                // Its client could not resume from before a transition.
+                while control.view() == ViewState::Changing
+                    && control.ending().is_none()
+                    && deadline.elapsed() < STALL_LIMIT
+                {
+                    sleep(DRAIN_TICK).await;
+                }
+                finish(seat.as_deref(), &control, Ending::Timeout);
             });
         }
     }
 }
 
-fn finish(finisher: Option<&Finisher>, control: &Control, ending: Ending) {
-    match finisher {
-        Some(finisher) => finisher.finish(ending),
+fn finish(seat: Option<&Seat>, control: &Control, ending: Ending) {
+    match seat {
+        Some(seat) => seat.finish(ending),
         None => control.end(ending),
     }
 }
@@ -174,7 +181,7 @@ impl Supervisor {
         } else if let Some(drained) = drained.filter(|_| response.session.is_some()) {
             // Watches resume elsewhere. Logs and tunnels cannot, so they get the whole period.
             if drained >= if response.is_watch { response.turn } else { 1.0 } {
-                finish(response.finisher.as_ref(), control, Ending::Draining);
+                finish(response.seat.as_deref(), control, Ending::Draining);
             }
         }
     }

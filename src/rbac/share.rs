@@ -151,6 +151,19 @@ impl Share {
         self.rebuilt(self.everywhere.without(&other.everywhere), self.namespaces.iter().map(rest).collect())
     }
 
+    /// A part of this share outside of which `other` holds all that it does. It costs no more than a comparison.
+    pub fn unlike(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+        if (&self.everywhere, &self.within) != (&other.everywhere, &other.within) {
+            return self.clone();
+        }
+        let mut others = other.namespaces.iter().peekable();
+        let differing = self.namespaces.iter().filter(|entry| {
+            while others.next_if(|other| other.0 < entry.0).is_some() {}
+            others.next_if_eq(entry).is_none()
+        });
+        Arc::new(Self::new(Names::default(), differing.cloned().collect()))
+    }
+
     /// The share as the requests that read it: a namespace and a name, either of which is empty for "all".
     pub fn parts(&self) -> Vec<(&str, &str)> {
         let places = self.namespaces.iter().map(|(namespace, names)| (namespace.as_str(), names));

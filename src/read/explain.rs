@@ -69,10 +69,10 @@ impl Reader {
         let mut inquiry = Inquiry::new(&self.access, &self.feeds, call, &request);
         inquiry.facts.kind = Some(Lookup::Found(kind.clone()));
         // Asking starts no feed. Whether one is running is left out, as that tells what other tenants do.
-        inquiry.facts.feed = Some(
-            self.lasting_obstacle(kind)
-                .map_or(FeedState::Running { has_tables: true, holds_share: true }, FeedState::Missing),
-        );
+        inquiry.facts.feed = Some(self.lasting_obstacle(kind).map_or(
+            FeedState::Running { has_tables: true, holds_share: true, reaches_back: true },
+            FeedState::Missing,
+        ));
         inquiry.learn(Fact::Permission).await;
         Ok(match plan(&request, &inquiry.facts) {
             Plan::Forward(why) => Prospect::Forwarded(why),

@@ -73,6 +73,8 @@ pub(super) enum FeedState {
         has_tables: bool,
         /// Whether it has held all of the share since the watch's start.
         holds_share: bool,
+        /// Whether its history has every event since the watch's start.
+        reaches_back: bool,
     },
     /// It runs, but it or RBAC has not been heard from for too long.
     Stale(Status),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::{HeaderValue, Response, StatusCode, header};
 
 use crate::{
-    access::{Access, Grant},
+    access::{Access, Client, Grant},
     api::{Attributes, Body, Form, ReadOptions, Status, json_response},
     call::{Call, Holdings, Route, Why},
-    feed::{DirectError, Feeds, Filter, Presentation, ResourceType},
+    feed::{DirectError, Feeds, Filter, Listing, Presentation, ResourceType},
     upstream::UpstreamError,
 };
 
@@ -23,13 +23,17 @@ pub(super) struct Read<'a> {
     /// An error names what only the server can evaluate.
     pub filter: Result<Filter, String>,
     pub grant: Grant,
+    /// The revision of an earlier attempt, which was fresh enough but for a scope that has since changed.
+    pub proven: Option<u64>,
 }
 
 /// Why a plan did not lead to an answer.
 pub(super) enum Setback {
     Forward(Why),
     /// The facts have changed since the plan was made.
-    Replan,
+    Replan {
+        proven: Option<u64>,
+    },
     /// The server refused a part of the scope: its RBAC and the proxy's are a moment apart.
     Denied(Status),
     /// The revision that was asked for does not exist yet.
@@ -59,6 +63,18 @@ impl From<DirectError> for Setback {
 }
 
 impl Read<'_> {
+    /// Who may use a voucher, unless the connection carries several clients' requests.
+    pub fn client(&self) -> Option<Client> {
+        let ReadOptions { labels, fields, .. } = self.options;
+        Some(Client::new(self.call.own_connection()?, (labels, &fields.terms)))
+    }
+
+    /// Fails if the scope has changed while `listing` was being read.
+    pub fn check_current(&self, listing: &Listing, route: Route) -> Result<(), Setback> {
+        let proven = (route == Route::Memory).then_some(listing.revision);
+        if self.grant.is_current() { Ok(()) } else { Err(Setback::Replan { proven }) }
+    }
+
     /// The head of a successful answer.
     pub fn response(&self, route: Route, presentation: &Presentation, holdings: &mut Holdings) -> Response<Body> {
         (holdings.route, holdings.scope) = (route, Some(self.grant.scope.clone()));

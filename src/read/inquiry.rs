@@ -119,6 +119,11 @@ impl<'a> Inquiry<'a> {
             return FeedState::Stale(status);
         }
         let holds_share = self.share().is_some_and(|share| feed.holds(share, from));
-        FeedState::Running { has_tables: self.feed.insert(feed).presentation().columns.is_some(), holds_share }
+        let reaches_back = from.zip(self.share()).is_none_or(|(from, share)| feed.reaches_back_to(from, share));
+        FeedState::Running {
+            has_tables: self.feed.insert(feed).presentation().columns.is_some(),
+            holds_share,
+            reaches_back,
+        }
     }
 }

@@ -34,16 +34,14 @@ pub(super) async fn answer(
     holdings: &mut Holdings,
 ) -> Result<Response<Body>, Setback> {
     let (listing, route) = source::first_of(&read, sources, page).await?;
-    if !read.grant.is_current() {
-        return Err(Setback::Replan);
-    }
+    read.check_current(&listing, route)?;
     if !read.grant.terms.exact {
         // The read may have taken long enough for the scope to be in doubt.
         read.access.check_fresh()?;
     }
     let revision = listing.revision;
     if read.kind.uncacheable.is_none() {
-        read.grant.hand_out_list(revision..=revision, read.call.own_connection());
+        read.grant.hand_out_list(revision..=revision, read.client());
     }
     let token = listing.objects.last().filter(|_| listing.has_more).map(|last| {
         ContinueToken { revision, scope_digest: read.grant.scope.digest(), after: last.key().to_owned() }.encode()
@@ -75,8 +73,8 @@ pub(super) async fn prepare_for_watch(read: &Read<'_>) {
     if read.request.namespace.is_empty()
         && let Ok(recent) = source::resumable_revision(read).await
     {
-        let own_connection = read.call.own_connection().filter(|_| read.options.freshness == ListFreshness::Consistent);
-        read.grant.hand_out_list(recent..=u64::MAX, own_connection);
+        let client = read.client().filter(|_| read.options.freshness == ListFreshness::Consistent);
+        read.grant.hand_out_list(recent..=u64::MAX, client);
     }
 }
 

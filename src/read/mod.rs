@@ -5,6 +5,7 @@ mod facts;
 mod granted;
 mod inquiry;
 mod list;
+mod live;
 mod plan;
 mod reader;
 mod request;

@@ -209,8 +209,7 @@ impl<'a> Allowed<'a, '_> {
             Some(part) => return Plan::RefuseOptions(Status::bad_request(part)),
             None => {}
         }
-        if let Some(gap) = unwatchable.as_ref().filter(|_| self.options.start != WatchStart::WithState && !terms.exact)
-        {
+        if let Some(gap) = unwatchable.as_ref().filter(|_| self.options.follows_list() && !terms.exact) {
             let why =
                 format!("you may list but not watch {}, so this watch would miss changes to your list", gap.to_json());
             return Plan::Refuse(request.forbidden(&why));
@@ -234,6 +233,10 @@ impl<'a> Allowed<'a, '_> {
             // The server streams a state of any size, which the proxy would have to hold whole.
             Some(FeedState::Running { holds_share: false, .. }) if terms.exact && matches!(start, Start::State(_)) => {
                 (Why::Uncached, None)
+            }
+            // The server may still have it. A cluster-wide resume has to be checked, which forwarding would skip.
+            Some(FeedState::Running { reaches_back: false, .. }) if !request.is_cluster_wide() => {
+                (Why::OldRevision, None)
             }
             Some(FeedState::Running { .. }) => return Plan::Watch { start, events: Events::Feed },
             Some(FeedState::Missing(obstacle)) => match obstacle.lasting() {

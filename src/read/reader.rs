@@ -44,11 +44,12 @@ impl Reader {
 
     pub async fn read(&self, call: &Call<'_>, info: &RequestInfo, holdings: &mut Holdings) -> Result<Outcome, Status> {
         let request = Request::new(call.identity.user(), &call.parts.method, info, call.query, &call.parts.headers);
+        let mut proven = None;
         for attempt in 1..=ATTEMPTS {
-            match self.attempt(call, &request, holdings).await {
+            match self.attempt(call, &request, proven, holdings).await {
                 Ok(response) => return Ok(Outcome::Answer(response)),
                 Err(Setback::Forward(why)) => return Ok(Outcome::Forward(why)),
-                Err(Setback::Replan) => {}
+                Err(Setback::Replan { proven: revision }) => proven = revision,
                 Err(Setback::Denied(_)) if attempt < ATTEMPTS => tokio::time::sleep(RBAC_LAG).await,
                 Err(Setback::Denied(status) | Setback::FutureRevision(status) | Setback::Failed(status)) => {
                     return Err(status);
@@ -62,6 +63,7 @@ impl Reader {
         &self,
         call: &Call<'_>,
         request: &Request<'_>,
+        proven: Option<u64>,
         holdings: &mut Holdings,
     ) -> Result<Response<Body>, Setback> {
         let mut inquiry = Inquiry::new(&self.access, &self.feeds, call, request);
@@ -80,7 +82,7 @@ impl Reader {
         };
         tracing::Span::current().record("plan", tracing::field::display(&plan));
 
-        match (plan, self.granted_read(call, request, &mut inquiry)) {
+        match (plan, self.granted_read(call, request, &mut inquiry).map(|read| Read { proven, ..read })) {
             (Plan::List { page, sources }, Some(read)) => list::answer(read, page, sources, holdings).await,
             (Plan::Watch { start, events }, Some(read)) => {
                 watch::answer(read, start, events, inquiry.feed, holdings).await
@@ -112,7 +114,18 @@ impl Reader {
         let (options, form) = (request.options(&kind).ok()?, request.form?);
         let (access, feeds, grant, filter) =
             (&self.access, &self.feeds, inquiry.grant.take()?, Filter::new(&kind, options));
-        Some(Read { access, feeds, call, request: request.attributes(), kind, options, form, filter, grant })
+        Some(Read {
+            access,
+            feeds,
+            call,
+            request: request.attributes(),
+            kind,
+            options,
+            form,
+            filter,
+            grant,
+            proven: None,
+        })
     }
 
     /// The server's error for a merged request's options, which it gives only where the caller may read.

@@ -8,12 +8,14 @@ use tokio::time::Instant;
 
 use super::{
     granted::{Read, Setback},
+    live::{Follower, News},
     plan::{Events, Source, Start},
     source,
     watch_body::{EmptyWatch, WatchBody},
     websocket,
 };
 use crate::{
+    access::Question,
     api::{Body, ListFreshness, Status, full_body},
     call::{Holdings, Route},
     feed::{Feed, Listing, Page, Presentation, Relay, RelayRequest, Subscription, WatchEncoder, Watcher},
@@ -45,8 +47,8 @@ pub(super) async fn answer(
     };
     let timeout = read.options.timeout.unwrap_or(Duration::from_secs(fastrand::u64(DEFAULT_TIMEOUT_SECONDS)));
     let relay = Box::pin(open_relay(&read, events, state.revision, timeout)).await?;
-    if resumes_from.is_none() && !read.grant.is_current() {
-        return Err(Setback::Replan);
+    if resumes_from.is_none() {
+        read.check_current(&state, route)?;
     }
     if let Some(revision) = resumes_from.filter(|_| !read.kind.own_revisions && read.kind.uncacheable.is_none())
         && read.access.was_undone(revision).await?
@@ -55,41 +57,75 @@ pub(super) async fn answer(
     }
 
     let mut response = read.response(route, &presentation, holdings);
-    let Read { access, call, request, kind, options, form, grant, filter, .. } = read;
-    let (scope, control, after) = (grant.scope.clone(), holdings.control.clone(), state.revision);
-    let guard = grant.into_lease(resumes_from, call.own_connection(), &control);
-    let (filter, bookmarks, connection) = (filter.map_err(Status::bad_request)?, options.bookmarks, call.peer.id);
-    let budget = call.tenant.budget.clone();
-    let watcher = Watcher {
-        filter,
-        after,
-        bookmarks,
-        is_table: form.is_table(),
-        connection,
-        control: control.clone(),
-        budget: budget.clone(),
-    };
-    let subscription = match (feed, relay) {
-        (Some(feed), _) => Some(Subscription::new(feed, scope, watcher)),
-        (None, relay) => relay.map(|relay| relay.subscribe(watcher)),
-    };
-    holdings.finisher = subscription.as_ref().and_then(Subscription::finisher);
+    if let Some(switching) = switching {
+        holdings.tunnel = Some(websocket::tunnel(read.call.client_upgrade()?, read.call.peer.clone()));
+        response = switching;
+    }
     holdings.deadline = Some(Instant::now() + timeout);
+    *response.body_mut() = stream(read, start, state, feed, relay, holdings)?.boxed_unsync();
+    Ok(response)
+}
 
-    let idle = (events == Events::None && bookmarks && !kind.own_revisions)
-        .then(|| Box::new(EmptyWatch::new(access.clone(), after)));
-    let mut encoder = WatchEncoder::new(kind, form, subscription, control.clone(), budget);
+/// Ties the watch to its grant and to its events.
+fn stream(
+    read: Read<'_>,
+    start: Start,
+    state: Listing,
+    feed: Option<Arc<Feed>>,
+    relay: Option<Relay>,
+    holdings: &mut Holdings,
+) -> Result<WatchBody, Status> {
+    let client = read.client();
+    let Read { access, feeds, call, request, kind, options, form, grant, filter, .. } = read;
+    let (scope, control, is_opaque) = (grant.scope.clone(), holdings.control.clone(), kind.uncacheable.is_some());
+    let resumes_from = match start {
+        // Such a revision cannot be compared with any, so only a recent change can count against it.
+        Start::After(_) if is_opaque => Some(u64::MAX),
+        Start::After(revision) => Some(revision),
+        Start::Now | Start::State(_) => None,
+    };
+    let guard = grant.into_lease(resumes_from, client, &control);
+    let lease = guard.lease.clone();
+    holdings.leases.push(guard);
+
+    let watcher = Watcher {
+        filter: filter.map_err(Status::bad_request)?,
+        after: state.revision,
+        bookmarks: options.bookmarks,
+        is_table: form.is_table(),
+        connection: call.peer.id,
+        control: control.clone(),
+        budget: call.tenant.budget.clone(),
+    };
+    let (is_relayed, is_empty) = (relay.is_some(), relay.is_none() && feed.is_none());
+    let subscription = match relay {
+        Some(relay) => relay.subscribe(watcher),
+        None => Subscription::new(feed, scope, watcher),
+    };
+    holdings.seat = Some(subscription.seat.clone());
+    if request.namespace.is_empty() && !is_relayed {
+        let follower = Arc::new(Follower {
+            access: access.clone(),
+            feeds: feeds.clone(),
+            tenant: call.tenant.clone(),
+            question: Question::new(call.identity.clone(), kind.clone(), &request.name, Some(options)),
+            kind: kind.clone(),
+            seat: subscription.seat.clone(),
+            lease: Arc::downgrade(&lease),
+            follows_list: options.follows_list(),
+            news: News::default(),
+        });
+        lease.follow_changes(move || follower.wake());
+    }
+
+    let idle =
+        (is_empty && options.bookmarks && !kind.own_revisions).then(|| Box::new(EmptyWatch::new(access.clone())));
+    let mut encoder = WatchEncoder::new(kind, form, subscription);
     if let Start::State([_, ..]) = start {
         encoder.start_with(state, options.closing_bookmark);
     }
-    let lease = request.namespace.is_empty().then(|| guard.lease.clone());
-    holdings.leases.push(guard);
-    if let Some(switching) = switching {
-        holdings.tunnel = Some(websocket::tunnel(call.client_upgrade()?, call.peer.clone()));
-        response = switching;
-    }
-    *response.body_mut() = WatchBody { encoder, control, lease, idle }.boxed_unsync();
-    Ok(response)
+    let lease = (request.namespace.is_empty() && !is_opaque).then_some((lease, client));
+    Ok(WatchBody { encoder, control, lease, idle })
 }
 
 async fn open_relay(read: &Read<'_>, events: Events, after: u64, timeout: Duration) -> Result<Option<Relay>, Setback> {

@@ -12,9 +12,9 @@ use http_body::Frame;
 use tokio::time::{Instant, Interval, interval_at};
 
 use crate::{
-    access::{Access, Lease},
+    access::{Access, Client, Lease},
     feed::{Next, WatchEncoder},
-    stream::Control,
+    stream::{Control, Ending, ViewState},
 };
 
 const EMPTY_BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
@@ -24,30 +24,35 @@ pub(super) struct WatchBody {
     pub encoder: WatchEncoder,
     pub control: Arc<Control>,
     /// Only a cluster-wide watch has to record what it hands out.
-    pub lease: Option<Arc<Lease>>,
+    pub lease: Option<(Arc<Lease>, Option<Client>)>,
     pub idle: Option<Box<EmptyWatch>>,
 }
 
 /// A watch of nothing has no feed, so its bookmarks come from the cluster's revision.
 pub(super) struct EmptyWatch {
     access: Arc<Access>,
-    cursor: u64,
     ticks: Interval,
 }
 
 impl EmptyWatch {
-    pub fn new(access: Arc<Access>, cursor: u64) -> Self {
-        let ticks = interval_at(Instant::now() + EMPTY_BOOKMARK_INTERVAL, EMPTY_BOOKMARK_INTERVAL);
-        Self { access, cursor, ticks }
+    pub fn new(access: Arc<Access>) -> Self {
+        Self { access, ticks: interval_at(Instant::now() + EMPTY_BOOKMARK_INTERVAL, EMPTY_BOOKMARK_INTERVAL) }
     }
 }
 
 impl WatchBody {
     fn empty_bookmark(&mut self) -> Option<(Bytes, u64)> {
-        let idle = self.idle.as_mut()?;
-        let revision = Some(idle.access.revision()).filter(|revision| *revision > idle.cursor)?;
-        idle.cursor = revision;
-        Some((self.encoder.bookmark(revision), revision))
+        let revision = self.idle.as_ref()?.access.revision();
+        Some((self.encoder.bookmark(revision)?, revision))
+    }
+
+    /// The client holds exactly its share at the last revision, so its next resume needs no proof of that.
+    fn vouch(&self) {
+        if let (Some((lease, Some(client))), Some(revision)) = (&self.lease, self.encoder.resume_point())
+            && self.control.ending().is_some_and(|ending| ending.status().is_none())
+        {
+            lease.vouch(*client, revision);
+        }
     }
 }
 
@@ -62,20 +67,36 @@ impl http_body::Body for WatchBody {
         loop {
             // Read first: whatever was queued before the ending is then still sent.
             let ended = self.control.ending().is_some();
-            let next = match self.encoder.next_chunk() {
+            match self.control.take_view() {
+                ViewState::Same => {}
+                ViewState::Changing => {
+                    if ended {
+                        self.control.end(Ending::ScopeChanged);
+                    }
+                    return Poll::Pending;
+                }
+                ViewState::Changed => {
+                    self.encoder.expect_transitions();
+                    if self.encoder.has_feed() {
+                        self.idle = None;
+                    }
+                }
+            }
+            let next = match self.encoder.next_chunk(context) {
                 Next::Chunk(chunk, revision) => Some((chunk, revision)),
                 Next::Idle
                     if ended || self.idle.as_mut().is_some_and(|idle| idle.ticks.poll_tick(context).is_ready()) =>
                 {
                     self.empty_bookmark()
                 }
-                Next::Idle | Next::NoRoom => return Poll::Pending,
+                Next::Idle | Next::Later => return Poll::Pending,
             };
             if let Some((chunk, revision)) = next {
-                self.lease.as_ref().inspect(|lease| lease.hand_out(revision));
+                self.lease.as_ref().inspect(|(lease, _)| lease.hand_out(revision));
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
             }
             if ended {
+                self.vouch();
                 return Poll::Ready(None);
             }
         }

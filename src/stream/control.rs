@@ -6,7 +6,10 @@
 use std::{
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
+        atomic::{
+            AtomicBool, AtomicU8,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     task::Waker,
 };
@@ -77,6 +80,7 @@ pub struct Control {
     /// Set while the stream's credential or permission cannot be confirmed.
     held: AtomicBool,
     activity: AtomicU8,
+    view: AtomicU8,
     waker: AtomicWaker,
 }
 
@@ -91,7 +95,35 @@ pub enum Activity {
     Stalled,
 }
 
+/// Where a cluster-wide watch stands with its share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ViewState {
+    Same,
+    /// The share is another, and nothing may be sent until a transition to it is ready.
+    Changing,
+    /// A transition is ready, and the body has not seen it yet.
+    Changed,
+}
+
 impl Control {
+    pub fn set_view(&self, view: ViewState) {
+        self.view.store(view as u8, SeqCst);
+        if view == ViewState::Changed {
+            self.waker.wake();
+        }
+    }
+
+    pub fn view(&self) -> ViewState {
+        [ViewState::Same, ViewState::Changing, ViewState::Changed][usize::from(self.view.load(SeqCst))]
+    }
+
+    /// For the body, which is told of each `Changed` once.
+    pub fn take_view(&self) -> ViewState {
+        let view = self.view();
+        let note = || self.view.compare_exchange(view as u8, ViewState::Same as u8, SeqCst, SeqCst);
+        if view == ViewState::Changed && note().is_err() { ViewState::Changing } else { view }
+    }
+
     /// The first ending is the one that is reported.
     pub fn end(&self, ending: Ending) {
         if !ending.is_orderly() {

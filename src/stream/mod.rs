@@ -6,6 +6,6 @@ mod recheck;
 mod stint;
 
 pub use budget::{Budget, Charge};
-pub use control::{Activity, Control, Ending, Task};
+pub use control::{Activity, Control, Ending, Task, ViewState};
 pub use recheck::Recheck;
 pub use stint::Stint;

@@ -1,7 +1,7 @@
 //! One stream's claim, and what a change does to it.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::{
     access::{
         question::Elsewhere,
-        resume::{Change, Receipt},
+        resume::{Change, Receipt, Window},
         reviews::Selectors,
         views::{Standing, View},
     },
@@ -45,22 +45,17 @@ pub(in crate::access) struct Watch {
     pub receipt: Receipt,
     /// When it resumed, if nothing vouched for it.
     pub unvouched_resume: Option<Instant>,
-}
-
-/// What bounds a watch's chance to follow a change of its view without listing again.
-#[derive(Debug)]
-struct Window {
-    /// The earliest moment at which any replica could settle the change. Unknown for a config's or a review's.
-    ends: Option<Instant>,
-    /// Whether the client may hold objects from a replica that was ahead of this one.
-    resumed_within: bool,
+    /// Set by a change of view that its follower has not taken up yet.
+    pub pending: Option<Window>,
 }
 
 pub struct Lease {
     pub(in crate::access) identity: Arc<Identity>,
     pub(in crate::access) claim: Claim,
     pub(in crate::access) recheck: Recheck,
-    control: Arc<Control>,
+    pub(super) control: Arc<Control>,
+    /// Starts the move to a new view. A watch without one is ended instead.
+    pub(super) follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Claim {
@@ -77,7 +72,7 @@ impl Right {
 
 impl Lease {
     pub(in crate::access) fn new(identity: Arc<Identity>, claim: Claim, control: Arc<Control>) -> Self {
-        Self { identity, claim, recheck: Recheck::new(), control }
+        Self { identity, claim, recheck: Recheck::new(), control, follower: OnceLock::new() }
     }
 
     pub(in crate::access) fn right(&self) -> Option<&Right> {
@@ -118,18 +113,6 @@ impl Lease {
 
     pub(in crate::access) fn end(&self) {
         self.control.end(Ending::ScopeChanged);
-    }
-
-    /// The one place where an open watch learns that its view is another. `change` is the cause, if that is known.
-    pub(in crate::access) fn view_changed(&self, change: Option<&Change>) {
-        let resumed = self.watch().and_then(|watch| watch.unvouched_resume);
-        let Window { ends, resumed_within } = Window {
-            ends: change.and_then(Change::first_deadline),
-            resumed_within: resumed.is_some_and(|at| change.is_none_or(|change| change.may_have_been_served_at(at))),
-        };
-        let left = ends.map(|end| end.saturating_duration_since(Instant::now()));
-        tracing::debug!(user = ?self.identity.user(), ?left, resumed_within, "a watch's view has changed");
-        self.end();
     }
 
     /// Takes the index's present answer to the right that it claims.

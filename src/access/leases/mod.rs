@@ -1,5 +1,6 @@
-//! What each open stream's permission rests on, so that a change ends exactly the streams that it concerns.
+//! What each open stream's permission rests on, so that a change reaches exactly the streams that it concerns.
 
+mod adoption;
 mod lease;
 mod registry;
 

@@ -8,6 +8,7 @@ use std::{
 use super::lease::{Claim, Lease};
 use crate::{
     access::{resume::Change, world::World},
+    config::Config,
     rbac::{Marks, Shift, is_superuser},
 };
 
@@ -41,7 +42,7 @@ impl Leases {
                 let is_outdated = watch.standing.now().view != watch.granted;
                 drop(watch);
                 if is_outdated {
-                    lease.view_changed(None);
+                    lease.end();
                 }
             }
         }
@@ -75,9 +76,9 @@ impl Leases {
         self.watches.values().chain(rights)
     }
 
-    pub fn views_changed(&self, views: &[u64], change: &Change) {
+    pub fn views_changed(&self, views: &[u64], change: &Change, config: &Config) {
         let watches = views.iter().flat_map(|view| self.watches.range((*view, 0)..=(*view, u64::MAX)));
-        watches.for_each(|(_, lease)| lease.view_changed(Some(change)));
+        watches.for_each(|(_, lease)| lease.view_changed(change, config));
     }
 
     /// Asks the index again about the rights that `shift` bears on.

@@ -21,6 +21,14 @@ const MAX_UNSETTLED: usize = 8192;
 /// The watches that doubted a change have long stopped by then.
 const LAST_TAINT: Duration = Duration::from_secs(1);
 
+/// The time in which every replica refuses or doubts the resumes that a change concerns.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// The earliest moment at which any replica could settle the change.
+    pub ends: Instant,
+    pub length: Duration,
+}
+
 pub struct Change {
     /// The lowest revision that may be resumed from.
     boundary: AtomicU64,
@@ -67,9 +75,8 @@ impl Change {
         self.learned + self.window
     }
 
-    /// The earliest moment at which any replica could settle it.
-    pub fn first_deadline(&self) -> Option<Instant> {
-        self.first_deadline
+    pub fn window(&self) -> Window {
+        Window { ends: self.first_deadline.unwrap_or(self.deadline()), length: self.window }
     }
 
     /// Whether at `moment` another replica may already have served what this one had yet to learn.

@@ -8,9 +8,8 @@
 mod tests;
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, HashSet},
     hash::{BuildHasher, RandomState},
-    ops::RangeInclusive,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
@@ -19,10 +18,9 @@ use std::{
 };
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::change::Change;
+use super::{change::Change, vouchers::Vouchers};
 use crate::access::question::Question;
 
 /// Longer than a client's backoff, by far.
@@ -33,7 +31,6 @@ const REMAINS_LIFE: Duration = Duration::from_secs(3600);
 const MAX_ACCOUNTS: usize = 250_000;
 /// For as many sets of groups with different views.
 const MAX_EPOCHS: usize = 8;
-const MAX_VOUCHERS: usize = 64;
 
 /// The time during which a user has one view.
 pub struct Epoch {
@@ -45,8 +42,8 @@ pub struct Epoch {
     over: AtomicBool,
     /// Shared by the account's epochs: above all that those handed out which are over.
     floor: Arc<AtomicU64>,
-    /// Recent lists, by connection. A watch that follows one on its connection is known to hold this view.
-    vouchers: Mutex<VecDeque<(u64, RangeInclusive<u64>)>>,
+    shares_revisions: bool,
+    pub vouchers: Vouchers,
 }
 
 impl Epoch {
@@ -68,18 +65,6 @@ impl Epoch {
             self.floor.fetch_max(self.end.load(SeqCst), SeqCst);
         }
     }
-
-    pub fn vouch(&self, connection: u64, revisions: RangeInclusive<u64>) {
-        let mut vouchers = self.vouchers.lock();
-        vouchers.truncate(MAX_VOUCHERS - 1);
-        vouchers.push_front((connection, revisions));
-    }
-
-    pub fn redeem(&self, connection: u64, revision: u64) -> bool {
-        let mut vouchers = self.vouchers.lock();
-        let found = vouchers.iter().position(|voucher| voucher.0 == connection && voucher.1.contains(&revision));
-        found.and_then(|index| vouchers.remove(index)).is_some()
-    }
 }
 
 /// Records what one response hands out.
@@ -89,9 +74,15 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    pub fn new(epoch: &Arc<Epoch>) -> Self {
+        Self { epoch: epoch.clone(), doubts: Box::default() }
+    }
+
     pub fn hand_out(&self, revision: u64) {
-        self.epoch.end.fetch_max(revision + 1, SeqCst);
-        self.doubts.iter().for_each(|change| change.taint(revision));
+        self.epoch.end.fetch_max(revision.saturating_add(1), SeqCst);
+        if self.epoch.shares_revisions {
+            self.doubts.iter().for_each(|change| change.taint(revision));
+        }
     }
 }
 
@@ -141,7 +132,15 @@ impl Ledger {
         let others = epochs.iter().map(|(_, epoch)| epoch.end.load(SeqCst)).max().unwrap_or_default();
         let epoch = known.unwrap_or_else(|| {
             let (end, own_floor, over, vouchers) = Default::default();
-            Arc::new(Epoch { view, end, own_floor, over, floor: floor.clone(), vouchers })
+            Arc::new(Epoch {
+                view,
+                end,
+                own_floor,
+                over,
+                floor: floor.clone(),
+                shares_revisions: !kind.own_revisions,
+                vouchers,
+            })
         });
         epochs.push((groups, epoch.clone()));
         *last_used = Instant::now();

@@ -1,16 +1,19 @@
 //! Judging cluster-wide watches that resume. A client that was away, or at another replica, may hold a view that is no
 //! longer its own.
 //!
-//! `rules` decides. The rest gathers its facts: `change` and `log` when views changed, `ledger` what was handed out.
+//! `rules` decides. The rest gathers its facts: `change` and `log` when views changed, `ledger` what was handed out, and
+//! `vouchers` which clients need no judging.
 
 mod change;
 mod ledger;
 mod log;
 mod rules;
+mod vouchers;
 
-pub use change::{Change, History, Unsettled};
+pub use change::{Change, History, Unsettled, Window};
 pub use ledger::{Epoch, Ledger, Receipt};
 #[cfg(test)]
 pub use log::MAX_LOG_BYTES;
 pub use log::{ChangeLog, Footprint};
 pub use rules::{Facts, Verdict};
+pub use vouchers::{Client, Voucher};

@@ -43,7 +43,7 @@ impl Facts {
             Verdict::Refuse
         } else if revision < self.other_groups {
             Verdict::Ambiguous
-        } else if self.unsettled && !self.own_revisions {
+        } else if self.unsettled {
             Verdict::Doubt
         } else {
             Verdict::Accept
@@ -69,7 +69,8 @@ mod tests {
             (Facts { other_groups: 50, ..none }, [Ambiguous, Accept], 0),
             (Facts { other_groups: 50, unsettled: true, ..none }, [Ambiguous, Doubt], 0),
             (Facts { other_groups: 60, changed: 50, ..none }, [Refuse, Ambiguous], 50),
-            (Facts { listed: 50, changed: 50, unsettled: true, ..apart }, [Accept, Accept], 0),
+            (Facts { listed: 50, changed: 50, ..apart }, [Accept, Accept], 0),
+            (Facts { changed: 50, unsettled: true, ..apart }, [Doubt, Doubt], 0),
             (Facts { earlier_views: 50, ..apart }, [Refuse, Accept], 50),
             (Facts { other_groups: 50, ..apart }, [Ambiguous, Accept], 0),
         ];

@@ -1,11 +1,14 @@
 //! The lines of one watch, in its form.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
-use super::parts::{Parts, table_head};
+use super::{
+    age,
+    parts::{Parts, table_head},
+};
 use crate::{
     api::Form,
     feed::{
@@ -14,6 +17,8 @@ use crate::{
         fan_out::Delivery,
     },
 };
+
+const ACCESS_LOST: &str = r#""tenantmux/access-lost":"true""#;
 
 pub(super) struct LineWriter {
     kind: Arc<ResourceType>,
@@ -55,6 +60,14 @@ impl LineWriter {
         self.write(out, event_type(change), &Parts::of(object), object.revision, with_columns);
     }
 
+    /// An object that enters or leaves the watch's share.
+    pub fn made_up(&mut self, out: &mut Vec<u8>, change: Change, object: &Object) {
+        let mut object =
+            if change == Change::Deleted { Cow::Owned(object.annotated(ACCESS_LOST)) } else { Cow::Borrowed(object) };
+        self.age_column().and_then(|column| age::refresh(object.to_mut(), column));
+        self.change(out, change, &object);
+    }
+
     pub fn bookmark(&mut self, out: &mut Vec<u8>, revision: u64, ends_initial_events: bool) {
         let annotations =
             if ends_initial_events { r#","annotations":{"k8s.io/initial-events-end":"true"}"# } else { "" };
@@ -69,7 +82,8 @@ impl LineWriter {
     fn write_event(&self, out: &mut Vec<u8>, event: &Event, seen: Change, with_columns: bool) {
         let has_left_selector = seen == Change::Deleted && event.change != Change::Deleted;
         let left = event.previous().filter(|_| has_left_selector);
-        let left = left.map(|previous| self.with_age_of(previous.at_revision(event.object.revision), &event.object));
+        let mut left = left.map(|previous| previous.at_revision(event.object.revision));
+        left.as_mut().and_then(|left| age::copy(&event.object, left, self.age_column()?));
         let object = left.as_ref().unwrap_or(&event.object);
         self.write(out, event_type(seen), &Parts::of(object), object.revision, with_columns);
     }
@@ -88,21 +102,8 @@ impl LineWriter {
         put(b"}\n");
     }
 
-    /// A cached row's Age is as old as the row, so the row of a previous state takes it from the current one.
-    fn with_age_of(&self, mut previous: Object, current: &Object) -> Object {
-        let cells = |object: &Object| {
-            let cells = object.row.strip_prefix("\"cells\":")?;
-            serde_json::Deserializer::from_str(cells).into_iter::<Vec<Box<RawValue>>>().next()?.ok()
-        };
-        if self.form.is_table()
-            && let Some(age) = self.columns().iter().position(|column| column["name"] == "Age")
-            && let (Some(mut old), Some(new)) = (cells(&previous), cells(current))
-            && let (Some(old_age), Some(new_age)) = (old.get_mut(age), new.get(age))
-        {
-            old_age.clone_from(new_age);
-            previous.row = format!("\"cells\":{}", serde_json::to_string(&old).unwrap_or_default()).into();
-        }
-        previous
+    fn age_column(&self) -> Option<usize> {
+        self.columns().iter().position(|column| column["name"] == "Age")
     }
 
     fn columns(&self) -> Vec<Value> {

@@ -7,11 +7,14 @@ use serde_json::json;
 use super::{
     SMALL_CHUNK_BYTES,
     parts::{Parts, table_head},
-    unsent::{Outdated, Unsent},
 };
 use crate::{
     api::Form,
-    feed::{Listing, ResourceType, kind::type_prefix},
+    feed::{
+        Listing, ResourceType,
+        kind::type_prefix,
+        unsent::{Outdated, Unsent},
+    },
     stream::Budget,
 };
 

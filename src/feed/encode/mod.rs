@@ -1,9 +1,11 @@
 //! Writing objects in the form that a client asked for.
 
+mod age;
 mod lines;
 mod list;
+mod mute;
 mod parts;
-mod unsent;
+mod script;
 mod watch;
 
 pub use list::ListEncoder;

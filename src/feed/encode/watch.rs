@@ -1,18 +1,19 @@
 //! A watch, as chunks of whole JSON lines.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc, task::Context};
 
 use bytes::Bytes;
 
-use super::{
-    SMALL_CHUNK_BYTES,
-    lines::LineWriter,
-    parts::Parts,
-    unsent::{Outdated, Unsent},
-};
+use super::{SMALL_CHUNK_BYTES, lines::LineWriter, mute::Mute, parts::Parts, script::Step};
 use crate::{
     api::Form,
-    feed::{Listing, Object, ResourceType, Subscription, event::Change, fan_out::Item},
+    feed::{
+        Listing, Object, ResourceType, Subscription, Watcher,
+        event::{Change, Event},
+        fan_out::Item,
+        transition::Batch,
+        unsent::{Outdated, Unsent},
+    },
     stream::{Budget, Control, Ending},
 };
 
@@ -21,18 +22,18 @@ const CHUNK_BYTES: usize = 60 * 1024;
 
 pub struct WatchEncoder {
     lines: LineWriter,
+    subscription: Subscription,
     control: Arc<Control>,
     budget: Arc<Budget>,
-    initial: Option<Box<InitialState>>,
-    subscription: Option<Subscription>,
+    /// What goes before the next item of the mailbox.
+    script: VecDeque<Step>,
+    /// No line so far, or in the script, has a higher one.
+    revision: u64,
+    /// Whether the last line was an object of the script, whose old revision is no position to resume from.
+    is_in_mid_state: bool,
     /// Taken from the mailbox, but too large for the last chunk.
     put_back: Option<Item>,
-}
-
-struct InitialState {
-    unsent: Unsent,
-    revision: u64,
-    end_bookmark: bool,
+    mute: Option<Box<Mute>>,
 }
 
 pub enum Next {
@@ -40,15 +41,16 @@ pub enum Next {
     Chunk(Bytes, u64),
     /// All that was queued has been sent.
     Idle,
-    /// The next line is large, and the tenant is over its budget. The control is woken when that ends.
-    NoRoom,
+    /// There is more, but it waits for room in the tenant's budget or for another watch.
+    Later,
 }
 
 /// A chunk that is being filled.
 struct Chunk {
     out: Vec<u8>,
     size: usize,
-    revision: u64,
+    /// A frame that other watchers share, if that is the whole chunk.
+    shared: Option<Bytes>,
 }
 
 impl Chunk {
@@ -59,50 +61,169 @@ impl Chunk {
 }
 
 impl WatchEncoder {
-    /// Without a subscription there are no events.
-    pub fn new(
-        kind: Arc<ResourceType>,
-        form: Form,
-        subscription: Option<Subscription>,
-        control: Arc<Control>,
-        budget: Arc<Budget>,
-    ) -> Self {
+    pub fn new(kind: Arc<ResourceType>, form: Form, subscription: Subscription) -> Self {
         let mut lines = LineWriter::new(kind, form);
-        subscription.as_ref().inspect(|subscription| lines.learn(&subscription.presentation()));
-        Self { lines, control, budget, initial: None, subscription, put_back: None }
+        lines.learn(&subscription.seat.presentation());
+        let Watcher { control, budget, after, .. } = subscription.seat.watcher();
+        let (control, budget, revision, script) = (control.clone(), budget.clone(), *after, VecDeque::new());
+        Self {
+            lines,
+            subscription,
+            control,
+            budget,
+            script,
+            revision,
+            is_in_mid_state: false,
+            put_back: None,
+            mute: None,
+        }
     }
 
     /// Starts the watch with an ADDED for each object, and with the bookmark that closes those if `end_bookmark`.
     pub fn start_with(&mut self, state: Listing, end_bookmark: bool) {
         self.lines.learn(&state.presentation);
         drop(state.charge);
-        let unsent = Unsent::new(state.objects, &self.budget);
-        self.initial = Some(Box::new(InitialState { unsent, revision: state.revision, end_bookmark }));
+        let batch =
+            Batch { change: Change::Added, unsent: Unsent::new(state.objects, &self.budget), turns: Vec::new() };
+        self.script.push_back(Step::Objects { batch, is_made_up: false });
+        self.script.extend(end_bookmark.then_some(Step::Bookmark { ends_initial_events: true }));
     }
 
-    pub fn next_chunk(&mut self) -> Next {
-        let size = if self.budget.is_exceeded() { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
-        let mut chunk = Chunk { out: Vec::new(), size, revision: 0 };
-        let outcome = match self.fill_with_state(&mut chunk) {
-            Ok(()) if self.initial.is_none() => self.fill_with_events(&mut chunk),
-            other => other.map(|()| None),
-        };
-        match outcome {
-            Ok(Some(frame)) => Next::Chunk(frame, chunk.revision),
-            Ok(None) if !chunk.out.is_empty() => Next::Chunk(self.budget.hold(chunk.out), chunk.revision),
-            Ok(None) if self.initial.is_some() || self.put_back.is_some() => Next::NoRoom,
-            Ok(None) => Next::Idle,
-            Err(Outdated) => {
-                self.control.end(Ending::TooOld);
-                Next::NoRoom
-            }
+    /// Takes the transitions that are ready. From now on, whatever is queued of a revoked part is dropped.
+    pub fn expect_transitions(&mut self) {
+        for transition in self.subscription.seat.take_transitions() {
+            Mute::add(&mut self.mute, transition);
         }
     }
 
-    pub fn bookmark(&mut self, revision: u64) -> Bytes {
+    /// The revision from which a client that has read everything would resume, and miss nothing.
+    pub fn resume_point(&self) -> Option<u64> {
+        (self.mute.is_none() && self.script.is_empty() && !self.is_in_mid_state).then_some(self.revision)
+    }
+
+    pub fn has_feed(&self) -> bool {
+        self.subscription.seat.feed().is_some()
+    }
+
+    pub fn bookmark(&mut self, revision: u64) -> Option<Bytes> {
         let mut out = Vec::new();
-        self.lines.bookmark(&mut out, revision, false);
-        self.budget.hold(out)
+        (revision > self.revision).then(|| self.write_bookmark(&mut out, revision, false))?;
+        Some(self.budget.hold(out))
+    }
+
+    pub fn next_chunk(&mut self, context: &mut Context<'_>) -> Next {
+        let size = if self.budget.is_exceeded() { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
+        let mut chunk = Chunk { out: Vec::new(), size, shared: None };
+        if self.fill(&mut chunk, context).is_err() {
+            self.control.end(Ending::TooOld);
+            return Next::Later;
+        }
+        match chunk.shared {
+            Some(frame) => Next::Chunk(frame, self.revision),
+            None if !chunk.out.is_empty() => Next::Chunk(self.budget.hold(chunk.out), self.revision),
+            None if self.script.is_empty() && self.put_back.is_none() => Next::Idle,
+            None => Next::Later,
+        }
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk, context: &mut Context<'_>) -> Result<(), Outdated> {
+        while chunk.shared.is_none() {
+            if let Some(mut step) = self.script.pop_front() {
+                if !self.perform(&mut step, chunk, context)? {
+                    self.script.push_front(step);
+                    break;
+                }
+                if self.script.is_empty() {
+                    self.script.shrink_to_fit();
+                    self.mute.take_if(|mute| mute.transitions.is_empty());
+                }
+            } else {
+                let next = self.put_back.take().map(|item| (item, true));
+                let Some((item, more)) = next.or_else(|| self.subscription.seat.subscriber.take()) else { break };
+                if !self.write_item(&item, more, chunk)? {
+                    self.put_back = Some(item);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the step is done.
+    fn perform(&mut self, step: &mut Step, chunk: &mut Chunk, context: &mut Context<'_>) -> Result<bool, Outdated> {
+        match step {
+            Step::Cue(cue) => return Ok(cue.as_mut().poll(context).is_ready()),
+            Step::Objects { batch, is_made_up } => return self.write_batch(batch, *is_made_up, chunk),
+            Step::Settle(scope) => {
+                let held = self.mute.as_mut().map(|mute| mute.settle(scope)).unwrap_or_default();
+                let batch =
+                    Batch { change: Change::Deleted, unsent: Unsent::new(held, &self.budget), turns: Vec::new() };
+                self.script.push_front(Step::Objects { batch, is_made_up: true });
+            }
+            Step::Bookmark { ends_initial_events } => {
+                self.write_bookmark(&mut chunk.out, self.revision, *ends_initial_events)
+            }
+        }
+        Ok(true)
+    }
+
+    fn write_batch(&mut self, batch: &mut Batch, is_made_up: bool, chunk: &mut Chunk) -> Result<bool, Outdated> {
+        while let Some((object, is_paid_for)) = batch.unsent.peek()? {
+            if !self.mute.as_mut().is_some_and(|mute| mute.drops_object(batch.change, &object)) {
+                if !self.may_write(chunk, &object, is_paid_for) {
+                    return Ok(false);
+                }
+                let write = if is_made_up { LineWriter::made_up } else { LineWriter::change };
+                write(&mut self.lines, &mut chunk.out, batch.change, &object);
+                self.is_in_mid_state = true;
+            }
+            batch.unsent.advance();
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the item is done with.
+    fn write_item(&mut self, item: &Item, more: bool, chunk: &mut Chunk) -> Result<bool, Outdated> {
+        match item {
+            Item::Columns(presentation) => self.lines.learn(presentation),
+            Item::Bookmark(position) => self.write_bookmark(&mut chunk.out, (*position).max(self.revision), false),
+            Item::Transition => {
+                let Some(transition) = self.mute.as_mut().and_then(|mute| mute.transitions.pop_front()) else {
+                    return Ok(false);
+                };
+                self.lines.learn(&transition.presentation);
+                self.revision = self.revision.max(transition.revision);
+                self.script.extend(Step::of_transition(transition, self.subscription.seat.watcher().bookmarks));
+            }
+            Item::Live(delivery, seen) if !self.is_muted(&delivery.event, *seen)? => {
+                if !chunk.takes(delivery.event.object.size()) {
+                    return Ok(false);
+                }
+                match self.lines.live_event(delivery, *seen) {
+                    frame if chunk.out.is_empty() && (!more || frame.len() > SMALL_CHUNK_BYTES) => {
+                        chunk.shared = Some(frame)
+                    }
+                    frame => chunk.out.extend_from_slice(&frame),
+                }
+                self.note_position(delivery.event.object.revision);
+            }
+            Item::Live(..) => {}
+            Item::Past(event, seen) => {
+                let event = event.upgrade().ok_or(Outdated)?;
+                if !self.is_muted(&event, *seen)? {
+                    if !self.may_write(chunk, &event.object, false) {
+                        return Ok(false);
+                    }
+                    self.lines.past_event(&mut chunk.out, &event, *seen);
+                    self.note_position(event.object.revision);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_muted(&mut self, event: &Event, seen: Change) -> Result<bool, Outdated> {
+        self.mute.as_mut().map_or(Ok(false), |mute| mute.drops_event(event, seen))
     }
 
     /// A line is never cut, so a large object that is not paid for yet has to wait for room in the budget.
@@ -112,57 +233,12 @@ impl WatchEncoder {
             && (is_paid_for || length <= SMALL_CHUNK_BYTES || self.budget.has_room_or_wake(&self.control))
     }
 
-    fn fill_with_state(&mut self, chunk: &mut Chunk) -> Result<(), Outdated> {
-        let Some(mut initial) = self.initial.take() else { return Ok(()) };
-        chunk.revision = initial.revision;
-        while let Some((object, is_paid_for)) = initial.unsent.peek()? {
-            if !self.may_write(chunk, &object, is_paid_for) {
-                self.initial = Some(initial);
-                return Ok(());
-            }
-            self.lines.change(&mut chunk.out, Change::Added, &object);
-            initial.unsent.advance();
-        }
-        if initial.end_bookmark {
-            self.lines.bookmark(&mut chunk.out, initial.revision, true);
-        }
-        Ok(())
+    fn write_bookmark(&mut self, out: &mut Vec<u8>, revision: u64, ends_initial_events: bool) {
+        self.lines.bookmark(out, revision, ends_initial_events);
+        self.note_position(revision);
     }
 
-    fn take(&mut self) -> Option<(Item, bool)> {
-        self.put_back.take().map(|item| (item, true)).or_else(|| self.subscription.as_ref()?.subscriber.take())
-    }
-
-    /// Returns a shared frame if that is the whole chunk.
-    fn fill_with_events(&mut self, chunk: &mut Chunk) -> Result<Option<Bytes>, Outdated> {
-        while let Some((item, more)) = self.take() {
-            match &item {
-                Item::Columns(presentation) => self.lines.learn(presentation),
-                Item::Bookmark(position) => {
-                    self.lines.bookmark(&mut chunk.out, *position, false);
-                    chunk.revision = *position;
-                }
-                Item::Live(delivery, seen) if chunk.takes(delivery.event.object.size()) => {
-                    let frame = self.lines.live_event(delivery, *seen);
-                    chunk.revision = delivery.event.object.revision;
-                    if chunk.out.is_empty() && (!more || frame.len() > SMALL_CHUNK_BYTES) {
-                        return Ok(Some(frame));
-                    }
-                    chunk.out.extend_from_slice(&frame);
-                }
-                Item::Past(event, seen)
-                    if let event = event.upgrade().ok_or(Outdated)?
-                        && self.may_write(chunk, &event.object, false) =>
-                {
-                    self.lines.past_event(&mut chunk.out, &event, *seen);
-                    chunk.revision = event.object.revision;
-                }
-                Item::Live(..) | Item::Past(..) => {
-                    self.put_back = Some(item);
-                    break;
-                }
-            }
-        }
-        Ok(None)
+    fn note_position(&mut self, revision: u64) {
+        (self.revision, self.is_in_mid_state) = (self.revision.max(revision), false);
     }
 }

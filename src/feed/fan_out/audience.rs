@@ -39,7 +39,9 @@ impl Audience {
         let mut inbox = self.inbox.lock();
         if matches!(&notice, Notice::Event(delivery) if !delivery.fits) && inbox.weight > self.budget.limit() / 2 {
             // The tenant's selectors are too slow for its events.
-            inbox.notices.retain(|notice| matches!(notice, Notice::Join(..) | Notice::Leave(..)));
+            inbox.notices.retain(|notice| matches!(notice, Notice::Join(..) | Notice::Leave(..) | Notice::Move(..)));
+            // First too, or a move would mark a transition in a mailbox that has lost events.
+            inbox.notices.push_front(Notice::EndAll(Ending::SlowReader));
             (inbox.weight, notice) = (0, Notice::EndAll(Ending::SlowReader));
         }
         inbox.weight += weight(&notice);

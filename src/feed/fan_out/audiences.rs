@@ -36,6 +36,29 @@ impl Audiences {
         missed: Recent,
         context: &Arc<Context>,
     ) {
+        self.count_in(subscriber, scope, context);
+        self.tell_tenant_of(subscriber, Notice::Join(subscriber.clone(), scope.clone(), missed));
+    }
+
+    pub fn leave(&mut self, subscriber: &Arc<Subscriber>, scope: &Scope) {
+        self.tell_tenant_of(subscriber, Notice::Leave(subscriber.clone(), scope.clone()));
+        self.count_out(subscriber, scope);
+    }
+
+    pub(in crate::feed) fn rescope(
+        &mut self,
+        subscriber: &Arc<Subscriber>,
+        old: Option<&Scope>,
+        new: &Scope,
+        revision: u64,
+        context: &Arc<Context>,
+    ) {
+        self.count_in(subscriber, new, context);
+        old.inspect(|old| self.count_out(subscriber, old));
+        self.tell_tenant_of(subscriber, Notice::Move(subscriber.clone(), old.cloned(), new.clone(), revision));
+    }
+
+    fn count_in(&mut self, subscriber: &Subscriber, scope: &Scope, context: &Arc<Context>) {
         self.last_id += 1;
         let id = *self.by_tenant.entry(tenant_of(subscriber)).or_insert(self.last_id);
         let entry = self.entries.entry(id).or_insert_with(|| Entry {
@@ -48,13 +71,11 @@ impl Audiences {
         }
         *count += 1;
         self.watchers += 1;
-        entry.audience.post(Notice::Join(subscriber.clone(), scope.clone(), missed));
     }
 
-    pub fn leave(&mut self, subscriber: &Arc<Subscriber>, scope: &Scope) {
+    fn count_out(&mut self, subscriber: &Subscriber, scope: &Scope) {
         let Some(id) = self.by_tenant.get(&tenant_of(subscriber)).copied() else { return };
         let Some(entry) = self.entries.get_mut(&id) else { return };
-        entry.audience.post(Notice::Leave(subscriber.clone(), scope.clone()));
         self.watchers -= 1;
         if let Some(count @ 2..) = entry.scopes.get_mut(&scope.address()) {
             return *count -= 1;

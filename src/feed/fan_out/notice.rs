@@ -12,6 +12,8 @@ pub enum Notice {
     /// A new watcher, and the events that it has missed.
     Join(Arc<Subscriber>, Scope, Recent),
     Leave(Arc<Subscriber>, Scope),
+    /// A watcher leaves a scope, if it had one, for another. The feed stands at the revision.
+    Move(Arc<Subscriber>, Option<Scope>, Scope, u64),
     Event(Arc<Delivery>),
     /// The feed is complete up to this revision.
     Bookmark(u64),

@@ -58,6 +58,10 @@ impl Roster {
                 replay(&subscriber, &scope, &missed, stint).await;
             }
             Notice::Leave(subscriber, scope) => stint.spend(self.remove(&subscriber, &scope)).await,
+            Notice::Move(subscriber, old, new, revision) => {
+                let steps = old.map_or(0, |old| self.remove(&subscriber, &old)) + self.add(&subscriber, &new);
+                stint.spend(steps + subscriber.mark_transition(&new, revision)).await;
+            }
             Notice::Event(delivery) => self.deliver(&delivery, context, stint).await,
             Notice::Bookmark(position) => self.for_each(stint, |subscriber| subscriber.bookmark(position)).await,
             Notice::Finish(subscriber, position, ending) => subscriber.finish(position, ending),
@@ -182,7 +186,11 @@ impl Drop for Roster {
 /// Ends a watcher whose selectors cannot be tested on the event. Its resume goes to the API server.
 fn wants(subscriber: &Subscriber, event: &Event) -> bool {
     let watcher = &subscriber.watcher;
-    if event.object.revision <= watcher.after || watcher.control.ending().is_some() {
+    if event.object.revision <= watcher.after {
+        subscriber.note_late_event();
+        return false;
+    }
+    if watcher.control.ending().is_some() {
         return false;
     }
     let can_be_judged = event.can_be_judged_by(&watcher.filter);

@@ -2,7 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
@@ -14,6 +17,7 @@ use crate::{
         filter::Filter,
         listing::Presentation,
     },
+    rbac::Share,
     stream::{Budget, Charge, Control, Ending},
 };
 
@@ -25,6 +29,8 @@ pub enum Item {
     /// From the history, which this does not keep from forgetting it.
     Past(Weak<Event>, Change),
     Bookmark(u64),
+    /// Where the watcher's next transition belongs.
+    Transition,
     /// The columns of a Table, where no feed knew them in advance.
     Columns(Arc<Presentation>),
 }
@@ -50,6 +56,7 @@ pub struct Watcher {
 pub struct Subscriber {
     pub watcher: Watcher,
     mailbox: Mutex<Mailbox>,
+    assumes_nothing_is_missing: AtomicBool,
 }
 
 struct Mailbox {
@@ -75,7 +82,7 @@ impl Subscriber {
     pub fn new(watcher: Watcher) -> Arc<Self> {
         let charge = Charge::new(watcher.budget.clone());
         let mailbox = Mutex::new(Mailbox { queue: VecDeque::new(), backlog: 0, charge, cursor: watcher.after });
-        Arc::new(Self { watcher, mailbox })
+        Arc::new(Self { watcher, mailbox, assumes_nothing_is_missing: AtomicBool::new(false) })
     }
 
     /// Queues an event, or ends a watcher that is too far behind. Returns whether it was queued.
@@ -97,8 +104,12 @@ impl Subscriber {
     }
 
     pub fn end_as_slow(&self) {
+        self.abandon(Ending::SlowReader);
+    }
+
+    fn abandon(&self, ending: Ending) {
         // Stopped before the queue is dropped, so that nothing can be sent past the gap.
-        self.watcher.control.end(Ending::SlowReader);
+        self.watcher.control.end(ending);
         let mut mailbox = self.mailbox.lock();
         (mailbox.queue, mailbox.backlog) = (VecDeque::new(), 0);
         mailbox.charge.set(0);
@@ -118,6 +129,39 @@ impl Subscriber {
     pub fn finish(&self, position: u64, ending: Ending) {
         self.bookmark(position);
         self.watcher.control.end(ending);
+    }
+
+    /// Ends a watcher that has fallen behind on what it is losing. Returns the steps that it took.
+    pub fn mark_transition(&self, new: &Share, revision: u64) -> usize {
+        let mut mailbox = self.mailbox.lock();
+        let events = mailbox.queue.iter().filter_map(|item| match item {
+            Item::Live(delivery, _) => Some(delivery.event.clone()),
+            Item::Past(event, _) => event.upgrade(),
+            _ => None,
+        });
+        let revoked = events.filter(|event| !new.contains(event.object.namespace(), event.object.name()));
+        let (revoked_bytes, steps) = (revoked.map(|event| event.object.size()).sum::<usize>(), mailbox.queue.len());
+        if revoked_bytes > HARMLESS_BACKLOG || self.watcher.control.ending().is_some() {
+            drop(mailbox);
+            self.abandon(Ending::ScopeChanged);
+        } else {
+            mailbox.cursor = revision.max(mailbox.cursor);
+            mailbox.push(Item::Transition);
+            self.watcher.control.wake();
+        }
+        steps
+    }
+
+    /// For a transition from a feed that is behind the watch's start and has no way to prove that nothing happened between.
+    pub fn assume_nothing_is_missing(&self) {
+        self.assumes_nothing_is_missing.store(true, Relaxed);
+    }
+
+    /// An event from before the watch's start has arrived, which such a transition did not know of.
+    pub fn note_late_event(&self) {
+        if self.assumes_nothing_is_missing.load(Relaxed) {
+            self.abandon(Ending::ScopeChanged);
+        }
     }
 
     pub fn announce(&self, presentation: Presentation) {

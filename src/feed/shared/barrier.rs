@@ -60,6 +60,19 @@ impl Feed {
         Ok(proven)
     }
 
+    /// Has watchers get a current bookmark at `moment`, or up to `slack` later, so that many requests share one.
+    pub fn promise_bookmarks(&self, moment: Instant, slack: Duration) {
+        let mut state = self.state.lock();
+        if self.kind.has_bookmarks() && state.bookmarks_due.range(moment..=moment + slack).next().is_none() {
+            state.bookmarks_due.insert(moment + slack);
+        }
+    }
+
+    pub(in crate::feed) fn take_due_bookmarks(&self) -> bool {
+        let mut state = self.state.lock();
+        state.bookmarks_due.extract_if(..=Instant::now(), |_| true).count() > 0 && state.audiences.watchers > 0
+    }
+
     pub(in crate::feed) fn wants_bookmark(&self) -> bool {
         let state = self.state.lock();
         state.wanted.is_some_and(|(revision, until)| state.store.position < revision && Instant::now() < until)

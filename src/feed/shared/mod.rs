@@ -7,6 +7,7 @@ mod reads;
 mod updates;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -71,6 +72,7 @@ struct State {
     /// The revision that barriers are waiting for, and until when.
     wanted: Option<(u64, Instant)>,
     barrier_paused_until: Instant,
+    bookmarks_due: BTreeSet<Instant>,
     restored: bool,
 }
 
@@ -108,6 +110,7 @@ impl Feed {
             expired: 0,
             wanted: None,
             barrier_paused_until: Instant::now(),
+            bookmarks_due: BTreeSet::new(),
             restored: false,
         };
         Self {

@@ -9,11 +9,14 @@ use crate::{
     feed::{
         Filter, Listing, Page, Scope,
         fan_out::{Notice, Subscriber},
-        store::Shelf,
+        store::{Shelf, Snapshot},
     },
     rbac::Share,
     stream::{Budget, Ending, Stint},
 };
+
+/// Later than any revision.
+const PRESENT: u64 = u64::MAX - 1;
 
 impl Feed {
     /// `None` if the page's revision, or a part of the scope, is not held.
@@ -32,7 +35,7 @@ impl Feed {
 
     /// Whether no namespace of the share has been left out since `revision`, or is now.
     pub fn holds(&self, share: &Share, revision: Option<u64>) -> bool {
-        self.state.lock().store.holds(share, revision.unwrap_or(u64::MAX - 1))
+        self.state.lock().store.holds(share, revision.unwrap_or(PRESENT))
     }
 
     /// Whether a watch from `revision` is too old, and some client may just have been told so.
@@ -51,6 +54,37 @@ impl Feed {
             state.expired = state.expired.max(watcher.after);
         }
         state.audiences.join(subscriber, scope, missed.unwrap_or_default(), &self.context);
+    }
+
+    /// Has the subscriber's later events follow `new`, behind a mark in its mailbox. Returns the state at that mark.
+    pub(in crate::feed) fn move_subscriber(
+        &self,
+        subscriber: &Arc<Subscriber>,
+        old: Option<&Scope>,
+        new: &Scope,
+        needed: [&Share; 2],
+    ) -> Option<(Snapshot, u64)> {
+        let mut state = self.state.lock();
+        let (position, after) = (state.store.position, subscriber.watcher.after);
+        let is_held =
+            state.started && self.stopped.get().is_none() && needed.iter().all(|part| state.store.holds(part, PRESENT));
+        if !is_held || (position < after && self.kind.has_bookmarks()) {
+            return None;
+        }
+        if position < after {
+            subscriber.assume_nothing_is_missing();
+        }
+        state.audiences.rescope(subscriber, old, new, position.max(after), &self.context);
+        Some((state.store.latest(), position.max(after)))
+    }
+
+    pub(in crate::feed) fn latest(&self) -> Snapshot {
+        self.state.lock().store.latest()
+    }
+
+    /// Whether a watch from `revision` can be served.
+    pub fn reaches_back_to(&self, revision: u64, share: &Share) -> bool {
+        self.state.lock().store.history.after(revision, share).is_some()
     }
 
     pub(in crate::feed) fn unsubscribe(&self, subscriber: &Arc<Subscriber>, scope: &Scope) {

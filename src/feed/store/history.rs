@@ -38,7 +38,7 @@ pub struct History {
 }
 
 /// The events after one revision in some namespaces. It is cheap to take under a lock.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recent {
     after: u64,
     trails: Vec<Events>,

@@ -110,6 +110,11 @@ impl Store {
         self.held_since.admit(revision, share)
     }
 
+    /// The objects after the last event, whether or not more of its revision are to come.
+    pub fn latest(&self) -> Snapshot {
+        Snapshot { shelf: self.shelf.clone(), to_undo: Recent::default() }
+    }
+
     /// Cheap enough to take under the feed's lock.
     pub fn snapshot(&self, revision: u64, share: &Share) -> Option<Snapshot> {
         let to_undo = self.history.after(revision, share).filter(|_| revision <= self.position)?;

@@ -10,6 +10,7 @@ use crate::{
 };
 
 /// It is true only within the share that it was taken for.
+#[derive(Clone)]
 pub struct Snapshot {
     pub(super) shelf: Shelf,
     pub(super) to_undo: Recent,

@@ -55,7 +55,7 @@ fn planned(target: &str, twists: &[Twist]) -> String {
         rbac_allows: false,
         kind: Some(Lookup::Found(Arc::new(ResourceType::built_in(TypeKey::new("", "v1", "pods"), "Pod", true)))),
         permission: Some(Permission::Granted(granted)),
-        feed: Some(FeedState::Running { has_tables: true, holds_share: true }),
+        feed: Some(FeedState::Running { has_tables: true, holds_share: true, reaches_back: true }),
     };
     let mut case = Case { method: Method::GET, accept: "application/json", facts };
     for twist in twists {
@@ -104,11 +104,14 @@ const UNCACHED: Twist = |case| {
 const FORBIDDEN: Twist = |case| case.facts.feed = Some(FeedState::Missing(NoFeed::Forbidden));
 const LEFT_OUT: Twist = |case| {
     case.granted().cacheable = false;
-    case.facts.feed = Some(FeedState::Running { has_tables: true, holds_share: false });
+    case.facts.feed = Some(FeedState::Running { has_tables: true, holds_share: false, reaches_back: true });
 };
+const SHORT_HISTORY: Twist =
+    |case| case.facts.feed = Some(FeedState::Running { has_tables: true, holds_share: true, reaches_back: false });
 const RESTARTING: Twist = |case| case.facts.feed = Some(FeedState::Missing(NoFeed::Redefined));
 const STALE: Twist = |case| case.facts.feed = Some(FeedState::Stale(Status::unavailable("")));
-const NO_TABLES: Twist = |case| case.facts.feed = Some(FeedState::Running { has_tables: false, holds_share: true });
+const NO_TABLES: Twist =
+    |case| case.facts.feed = Some(FeedState::Running { has_tables: false, holds_share: true, reaches_back: true });
 
 const STREAMING: &str = "pods?watch=1&sendInitialEvents=true&match=NotOlderThan";
 
@@ -157,6 +160,9 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     ("pods?watch=1&rv=7", &[], "watch: After(7), then Feed"),
     ("pods?watch=1&sendInitialEvents=false&match=NotOlderThan", &[], "watch: Now, then Feed"),
     ("pods?watch=1&rv=7", &[LIST_ONLY_PART], "refuse: 403"),
+    (STREAMING, &[LIST_ONLY_PART], "refuse: 403"),
+    ("namespaces/a/pods?watch=1&rv=7", &[SHORT_HISTORY, EXACT], "forward: old_revision"),
+    ("pods?watch=1&rv=7", &[SHORT_HISTORY, EXACT], "watch: After(7), then Feed"),
     ("pods?watch=1&rv=0", &[LIST_ONLY_PART], "watch: State([Memory, CheapUpstream, Barrier, Upstream]), then Feed"),
     ("pods?watch=1&rv=7", &[STALE, EXACT], "refuse: 503"),
     ("pods?watch=1&rv=7", &[RESTARTING, EXACT], "refuse: 503"),
@@ -232,7 +238,7 @@ fn each_read_gets_its_plan() {
 fn the_manual_lists_each_reason_to_forward() {
     let manual = include_str!("../../../docs/monitoring.md");
     let planned = CASES.iter().filter_map(|(.., expected)| expected.strip_prefix("forward: "));
-    let reasons: BTreeSet<_> = planned.chain(["not_a_read", "old_revision"]).collect();
+    let reasons: BTreeSet<_> = planned.chain(["not_a_read"]).collect();
     let table = manual.split("| `reason` for forwarding |").nth(1).unwrap().split("\n\n").next().unwrap();
     let documented = table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     assert_eq!(reasons, documented);

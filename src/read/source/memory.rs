@@ -15,6 +15,13 @@ pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option
     Ok(list(read, &feed, page).await)
 }
 
+/// A share that changes faster than a barrier takes would otherwise never be read. The watch that follows is spared
+/// the 410 for this older revision if the list vouches for it.
+pub(super) async fn if_proven(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
+    let proven = read.proven.filter(|_| page.revision.is_none())?;
+    from_history(read, page).await.filter(|listing| listing.revision >= proven)
+}
+
 pub(super) async fn from_history(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
     read.access.check_fresh().ok()?;
     list(read, &*read.feeds.existing(&read.kind)?, page).await
@@ -38,7 +45,7 @@ async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Setback> {
     read.access.check_fresh()?;
     match read.feeds.feed(&read.kind, Demand::List).await {
         // It has only now been loaded, and found too large.
-        Ok(feed) if !feed.holds(&read.grant.scope, None) => Err(Setback::Replan),
+        Ok(feed) if !feed.holds(&read.grant.scope, None) => Err(Setback::Replan { proven: None }),
         feed => Ok(feed.ok().filter(|feed| feed.check_fresh().is_ok())),
     }
 }

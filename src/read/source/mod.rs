@@ -16,6 +16,11 @@ use crate::{
 };
 
 pub(super) async fn first_of(read: &Read<'_>, sources: &[Source], page: Page<'_>) -> Result<(Listing, Route), Setback> {
+    if sources.contains(&Source::Barrier)
+        && let Some(listing) = memory::if_proven(read, page).await
+    {
+        return Ok((listing, Route::Memory));
+    }
     // A state that is read from now on must have a revision that a watch can resume from.
     let mut must_wait = page.revision.is_none();
     for source in sources {
