@@ -50,3 +50,5 @@ pub use relay::{Relay, RelayRequest};
 pub use scope::{Issuer, Scope};
 pub use shared::{Feed, Observer};
 pub use subscription::{Seat, Subscription};
+#[cfg(test)]
+pub use {event::Change, transition::OMITTED_CHANGE};

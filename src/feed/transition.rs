@@ -20,6 +20,12 @@ use crate::{
 /// Real objects have one or two. Tenants write them, so there is a bound.
 const MAX_OWNER_KINDS: usize = 32;
 
+#[cfg(test)]
+thread_local! {
+    /// The simulation has transitions leave out a change of this type, to show that it notices.
+    pub static OMITTED_CHANGE: std::cell::Cell<Option<Change>> = const { std::cell::Cell::new(None) };
+}
+
 /// A watch's old and new share.
 pub(super) struct Shift {
     old: Arc<Share>,
@@ -71,10 +77,11 @@ impl Difference {
     }
 
     pub fn into_batches(self, tickets: &mut [Ticket], budget: &Arc<Budget>) -> [Batch; 2] {
-        [(Change::Deleted, self.lost), (Change::Added, self.gained)].map(|(change, side)| Batch {
-            change,
-            unsent: Unsent::new(side.objects, budget),
-            turns: tickets.iter_mut().filter_map(|ticket| ticket.take_turn(change)).collect(),
+        [(Change::Deleted, self.lost.objects), (Change::Added, self.gained.objects)].map(|(change, objects)| {
+            #[cfg(test)]
+            let objects = objects.into_iter().skip((OMITTED_CHANGE.get() == Some(change)).into()).collect();
+            let turns = tickets.iter_mut().filter_map(|ticket| ticket.take_turn(change)).collect();
+            Batch { change, unsent: Unsent::new(objects, budget), turns }
         })
     }
 }

@@ -232,7 +232,8 @@ impl Informer {
             };
             let data = frame.into_data().unwrap_or_default();
             let mut arrived = data.len();
-            if self.is_unlucky(12) {
+            // A transition is several lines in one chunk.
+            if self.is_unlucky(if memchr::memchr_iter(b'\n', &data).count() > 1 { 4 } else { 12 }) {
                 // The proxy takes all of this chunk for delivered.
                 (arrived, cut_at) = (self.random.usize(..=arrived), Instant::now());
             }
@@ -241,6 +242,10 @@ impl Informer {
                 let event = serde_json::from_slice(&buffer[..end]).expect("an event is JSON");
                 buffer.drain(..=end);
                 self.apply(&event, initial)?;
+            }
+            if self.is_unlucky(8) {
+                // Events queue up meanwhile.
+                sleep(millis(&mut self.random, 0..4000)).await;
             }
         }
     }
@@ -262,17 +267,27 @@ impl Informer {
             self.expect(change == "ADDED", || format!("got {change} among its initial events"));
             objects.insert(self.receive(metadata), revision);
         } else {
+            // Like the real one, it takes the revision of a made-up event for its position.
             let last = self.revision.replace(revision).unwrap_or_default();
-            let rises = revision > last || (change == "BOOKMARK" && revision == last);
-            self.expect(rises, || format!("got {change} at {revision} after {last}"));
-            if change != "BOOKMARK" {
-                let (key, objects) = (self.receive(metadata), &mut self.store.lock().objects);
-                if change == "DELETED" {
-                    objects.remove(&key)
-                } else {
-                    objects.insert(key, revision)
-                };
+            let key = format!("{}/{}", metadata.namespace, metadata.name);
+            let held = self.store.lock().objects.get(&key).copied();
+            let is_access_lost = metadata.annotations.contains_key("tenantmux/access-lost");
+            let is_in_order = match change {
+                "BOOKMARK" => revision >= last,
+                "DELETED" if is_access_lost => held == Some(revision),
+                "ADDED" if self.interest.namespace.is_none() && held.is_none() => true,
+                _ => revision > last,
+            };
+            self.expect(is_in_order, || format!("got {change} {key} at {revision} after {last}, and holds {held:?}"));
+            if change != "BOOKMARK" && !is_access_lost {
+                self.receive(metadata);
             }
+            let objects = &mut self.store.lock().objects;
+            match change {
+                "BOOKMARK" => None,
+                "DELETED" => objects.remove(&key),
+                _ => objects.insert(key, revision),
+            };
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! A seeded simulation on a paused clock: two real replicas between a model API server and model informers.
 //!
-//! Whatever the writes and faults, each informer must converge on exactly its share, see rising revisions, and never
-//! be sent an object that it had no right to within the staleness bound.
+//! Whatever the writes and faults, each informer must converge on exactly its share, see rising revisions outside of
+//! transitions, and never be sent an object that it had no right to within the staleness bound. The replicas must stay
+//! within their bounds in bytes.
 //!
 //! `SIMULATION_SEEDS=17` runs one seed and prints its story. `SIMULATION_SEEDS=0..50000` runs a range.
 
@@ -14,6 +15,7 @@ macro_rules! note {
     };
 }
 
+mod bounds;
 mod client;
 mod cluster;
 mod disturbance;
@@ -39,7 +41,11 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::access::RESUME_CHECK;
+use self::scenario::Tally;
+use crate::{
+    access::RESUME_CHECK,
+    feed::{Change, OMITTED_CHANGE},
+};
 
 const SEEDS: Range<u64> = 0..1000;
 const SEEDS_VARIABLE: &str = "SIMULATION_SEEDS";
@@ -61,7 +67,7 @@ fn notice_panics() {
     });
 }
 
-fn run(seed: u64, tell_story: bool) -> Result<usize, String> {
+fn run(seed: u64, tell_story: bool) -> Result<Tally, String> {
     notice_panics();
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
@@ -98,9 +104,12 @@ fn informers_converge_on_their_share_and_get_nothing_foreign() {
         .filter_map(|(seed, outcome)| Some(format!("{SEEDS_VARIABLE}={seed}: {}", outcome.as_ref().err()?)))
         .collect();
     assert!(failures.is_empty(), "{} of {} seeds failed:\n{}", failures.len(), outcomes.len(), failures.join("\n"));
-    let events: usize = outcomes.iter().flat_map(|(_, events)| events).sum();
-    eprintln!("{} seeds passed, with {events} events", outcomes.len());
+    let tallies = || outcomes.iter().flat_map(|(_, tally)| tally);
+    let events: usize = tallies().map(|tally| tally.events).sum();
+    let transitions: u64 = tallies().map(|tally| tally.transitions).sum();
+    eprintln!("{} seeds passed, with {events} events and {transitions} transitions", outcomes.len());
     assert!(alone || events > 10 * outcomes.len(), "the informers got too few events to prove anything");
+    assert!(alone || 2 * transitions > outcomes.len() as u64, "too few watches adopted a share to prove anything");
 }
 
 #[test]
@@ -111,4 +120,15 @@ fn a_missing_resume_check_is_caught() {
     assert!(failure.contains("did not converge"), "seed {seed}: {failure}");
     RESUME_CHECK.set(true);
     run(seed, false).expect("the same seed passes with the check");
+}
+
+#[test]
+fn a_transition_that_leaves_out_an_object_is_caught() {
+    for change in [Change::Added, Change::Deleted] {
+        OMITTED_CHANGE.set(Some(change));
+        let caught = SEEDS.take(200).find(|seed| run(*seed, false).is_err());
+        OMITTED_CHANGE.set(None);
+        run(caught.expect("no seed failed with a broken transition"), false)
+            .expect("the same seed passes with a whole one");
+    }
 }

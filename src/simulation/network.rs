@@ -48,6 +48,9 @@ pub struct State {
     pub links: [Link; REPLICAS],
     /// Set once the faults are over, so that clients stop adding their own.
     pub calm: bool,
+    /// Whether the cache is so small that watches may need upstream watches of their own.
+    pub may_relay: bool,
+    pub transitions: [u64; REPLICAS],
     pub steering: Option<Steering>,
     pub violation: Option<String>,
 }

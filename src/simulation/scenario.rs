@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    bounds,
     client::Client,
     cluster::Kind,
     disturbance::Disturber,
@@ -31,7 +32,14 @@ pub const COLOURS: [&str; 2] = ["red", "blue"];
 const INFORMERS: usize = 4;
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(120);
 
-pub async fn run(seed: u64) -> Result<usize, String> {
+/// What a run has put to the test.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tally {
+    pub events: usize,
+    pub transitions: u64,
+}
+
+pub async fn run(seed: u64) -> Result<Tally, String> {
     let mut random = Rng::with_seed(seed);
     let network = Arc::new(Network::default());
     let mut disturber = Disturber::new(network.clone(), random.fork());
@@ -51,7 +59,8 @@ pub async fn run(seed: u64) -> Result<usize, String> {
         if Instant::now() < only_writes_at { disturber.act() } else { disturber.write_object() }
     }
     note!("calm begins");
-    converge(&network, &informers).await
+    let events = converge(&network, &informers).await?;
+    Ok(Tally { events, transitions: network.state().transitions.iter().sum() })
 }
 
 /// Returns the number of events that informers received.
@@ -105,28 +114,25 @@ fn random_config(random: &mut Rng) -> Config {
     if one_in(random, 4) {
         config.cache.idle_timeout = Duration::from_secs(2);
     }
+    if one_in(random, 5) {
+        // From less than one namespace to nearly all.
+        config.cache.max_bytes = random.usize(1000..5000);
+    }
     note!("{:?}", config.cache);
     config
 }
 
 pub fn start_replicas(network: &Arc<Network>, config: &Config, random: &mut Rng) -> [Arc<Gateway>; REPLICAS] {
     let has_tables = random.bool();
+    network.state().may_relay = config.cache.max_bytes < 1 << 20;
     std::array::from_fn(|replica| {
         let server = Server { network: network.clone(), replica, has_tables, random: random.fork().into() };
         let metrics = Arc::new(Metrics::new());
-        tokio::spawn(check_bounds(network.clone(), metrics.clone()));
-        Replica::start(Upstream::new(Arc::new(server)), config.clone(), metrics, None).unwrap().gateway
+        let started = Replica::start(Upstream::new(Arc::new(server)), config.clone(), metrics.clone(), None).unwrap();
+        let gateway = started.gateway.clone();
+        tokio::spawn(bounds::check(network.clone(), replica, started, metrics, config.cache.max_bytes));
+        gateway
     })
-}
-
-async fn check_bounds(network: Arc<Network>, metrics: Arc<Metrics>) {
-    loop {
-        let bytes = metrics.rbac_log_bytes.get();
-        if !usize::try_from(bytes).is_ok_and(|bytes| bytes <= MAX_LOG_BYTES.get()) {
-            network.violated(format!("the log of RBAC changes holds {bytes} bytes"));
-        }
-        sleep(Duration::from_millis(500)).await;
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -158,7 +164,7 @@ pub fn start_informer(
 ) -> (Interest, Arc<Mutex<Store>>) {
     note!("informer {id}: {habits:?}");
     let Habits { interest, start, balances_requests } = habits;
-    let (user, replicas, patience) = (interest.user, replicas.clone(), pick(random, &[4, 20]));
+    let (user, replicas, patience) = (interest.user, replicas.clone(), pick(random, &[4, 20, 60]));
     let client = Client { user, replicas, balances_requests, connection: None, random: random.fork() };
     let (network, store, random) = (network.clone(), Arc::<Mutex<Store>>::default(), random.fork());
     let informer =

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    cluster::{Cluster, Write},
+    cluster::{Cluster, Kind, Write},
     network::{Break, Network, millis, one_in, pending},
     server::{Read, status},
 };
@@ -47,8 +47,9 @@ pub fn open(network: Arc<Network>, replica: usize, read: Read, mut random: fastr
     } else if position < state.cluster.compacted {
         watch.break_off(Break::Expire);
     }
+    let is_one_too_many = own_watches > 1 && !(state.may_relay && Kind::DATA.contains(&kind));
     drop(state);
-    if own_watches > 1 {
+    if is_one_too_many {
         shared.violated(format!("replica {replica} has {own_watches} upstream watches of {kind:?}"));
     }
     let frames = stream::unfold(watch, |mut watch| async { Some((watch.next().await?.map(Frame::data), watch)) });

@@ -161,7 +161,7 @@ impl WatchEncoder {
                 self.script.push_front(Step::Objects { batch, is_made_up: true });
             }
             Step::Bookmark { ends_initial_events } => {
-                self.write_bookmark(&mut chunk.out, self.revision, *ends_initial_events)
+                self.write_bookmark(&mut chunk.out, self.revision, *ends_initial_events);
             }
         }
         Ok(true)
@@ -201,7 +201,7 @@ impl WatchEncoder {
                 }
                 match self.lines.live_event(delivery, *seen) {
                     frame if chunk.out.is_empty() && (!more || frame.len() > SMALL_CHUNK_BYTES) => {
-                        chunk.shared = Some(frame)
+                        chunk.shared = Some(frame);
                     }
                     frame => chunk.out.extend_from_slice(&frame),
                 }
