@@ -10,7 +10,7 @@ use anyhow::Context;
 
 use crate::{
     authn::jwt::Issuers,
-    config::{Config, Tenant, Unreadable},
+    config::{Config, ShareChanges, Tenant, Unreadable},
 };
 
 const EXAMPLES: &str = "\
@@ -62,8 +62,13 @@ fn policy(config: &Config, tenant: Option<&Tenant>) -> String {
         Unreadable::Forbidden => "forbidden",
         Unreadable::Empty => "empty",
     };
+    let changes = match config.share_changes(tenant) {
+        ShareChanges::Live => "live",
+        ShareChanges::Relist => "relist",
+    };
     format!(
-        "unreadable: {unreadable}, watches: {}, requestsPerSecond: {}, burst: {}, concurrentLists: {}, bufferedBytes: {}",
+        "unreadable: {unreadable}, watches: {}, requestsPerSecond: {}, burst: {}, concurrentLists: {}, bufferedBytes: {}, \
+         shareChanges: {changes}",
         limits.watches, limits.requests_per_second, limits.burst, limits.concurrent_lists, limits.buffered_bytes
     )
 }

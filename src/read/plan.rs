@@ -158,17 +158,17 @@ impl<'a> Allowed<'a, '_> {
                 Some(part) => Plan::Refuse(Status::bad_request(part)),
                 None => Plan::List { page: page(None, None), sources: &[Source::Empty] },
             },
-            _ if terms.exact
-                && let Some(why) = self.why_server_lists() =>
-            {
-                Plan::Forward(why)
-            }
             // A paging informer would list this revision and be refused its watch, for ever.
             ListFreshness::Exactly { implied: true, .. } if *standing == Standing::OtherView => {
                 expired("the resource version is from another view of this resource; list again")
             }
             ListFreshness::Exactly { implied: true, .. } if *standing == Standing::Expired => {
                 expired("too old resource version; list again without one")
+            }
+            _ if terms.exact
+                && let Some(why) = self.why_server_lists() =>
+            {
+                Plan::Forward(why)
             }
             ListFreshness::Exactly { revision, .. } => {
                 let sources: &[_] =

@@ -149,6 +149,7 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     ("pods?rv=7&limit=5", &[], "list: [History, Upstream]"),
     ("pods?rv=7&limit=5", &[OTHER_VIEW], "refuse: 410"),
     ("pods?rv=7&limit=5", &[EXPIRED], "refuse: 410"),
+    ("pods?rv=7&limit=5", &[EXPIRED, EXACT, LEFT_OUT], "refuse: 410"),
     ("pods?continue=OURS", &[], "list: [History, Upstream]"),
     ("pods?continue=OURS", &[EXACT], "list: [History, Upstream]"),
     ("pods?continue=OURS", &[OTHER_SHARE], "refuse: 410"),
