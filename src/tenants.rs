@@ -25,6 +25,7 @@ use crate::{
 
 const OWN_CALLS: usize = 8;
 const OWN_CALL_WAIT: Duration = Duration::from_secs(20);
+const TRANSITIONS: usize = 4;
 const IDLE_LIFE: Duration = Duration::from_secs(300);
 
 pub struct Tenant {
@@ -35,6 +36,8 @@ pub struct Tenant {
     open: [AtomicUsize; 3],
     allowance: Mutex<Allowance>,
     own_calls: Semaphore,
+    /// For preparing transitions, whose objects are paid for only once they have been found.
+    pub transitions: Semaphore,
 }
 
 struct Allowance {
@@ -158,6 +161,7 @@ impl Tenants {
                 requests: AtomicU64::new(0),
                 open: Default::default(),
                 own_calls: Semaphore::new(OWN_CALLS),
+                transitions: Semaphore::new(TRANSITIONS),
                 allowance,
             })
         });

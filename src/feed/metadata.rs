@@ -7,6 +7,9 @@ use serde_json::value::RawValue;
 
 use super::{legible::Legible, object::Object};
 
+/// A real kind is a DNS label, but the server takes any text for an owner's.
+const MAX_KIND_BYTES: usize = 63;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata<'a> {
@@ -34,7 +37,11 @@ impl Object {
     }
 
     pub(super) fn owner_kinds(&self) -> impl Iterator<Item = String> + use<> {
-        self.read_metadata(|metadata, _| metadata.owner_references).into_iter().flatten().map(|owner| owner.kind)
+        self.read_metadata(|metadata, _| metadata.owner_references)
+            .into_iter()
+            .flatten()
+            .map(|owner| owner.kind)
+            .filter(|kind| kind.len() <= MAX_KIND_BYTES)
     }
 
     pub(super) fn created(&self) -> Option<jiff::Timestamp> {

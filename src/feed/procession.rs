@@ -127,7 +127,9 @@ pub(super) struct Turn {
 
 impl Turn {
     /// Finishes when the objects may be written.
-    pub fn cue(&self) -> BoxFuture<'static, ()> {
+    /// A watch that `is_behind` gets no extra time, or changes in quick succession would delay it without bound.
+    pub fn cue(&self, is_behind: bool) -> BoxFuture<'static, ()> {
+        let patience = if is_behind { Duration::ZERO } else { SHORTEST_PATIENCE };
         let (mut round, follows, latest) = (self.round.subscribe(), self.follows.clone(), self.latest);
         let in_order = async move {
             let is_next =
@@ -137,7 +139,7 @@ impl Turn {
                 sleep_until(sent + PAUSE).await;
             }
         };
-        Box::pin(async move { drop(timeout_at(latest.max(Instant::now() + SHORTEST_PATIENCE), in_order).await) })
+        Box::pin(async move { drop(timeout_at(latest.max(Instant::now() + patience), in_order).await) })
     }
 }
 

@@ -11,11 +11,9 @@ use super::{
     procession::Ticket,
     scope::Scope,
     shared::Feed,
-    transition::{Shift, Transition},
+    transition::{MAX_UNSENT, Shift, Transition},
 };
 use crate::stream::Ending;
-
-const MAX_UNTAKEN: usize = 64;
 
 /// Owned by the response, and given up on drop.
 pub struct Subscription {
@@ -92,6 +90,14 @@ impl Seat {
         }
     }
 
+    pub fn expect_transition(&self) {
+        self.subscriber.expect_transition();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.watcher().control.ending().is_none() && !matches!(self.state.lock().place, Place::Left)
+    }
+
     pub(super) fn take_transitions(&self) -> VecDeque<Transition> {
         std::mem::take(&mut self.state.lock().transitions)
     }
@@ -109,7 +115,7 @@ impl Seat {
 
     /// Moves the watcher to `scope` at the feed's present revision, which it returns. One call at a time.
     ///
-    /// Fails if the feed cannot tell exactly what the client holds, or what it gains.
+    /// Fails if the feed cannot tell exactly what the client holds, or what it gains, or if its tenant cannot pay for that.
     pub async fn adopt(&self, feed: &Arc<Feed>, scope: &Scope, tickets: &mut [Ticket]) -> Option<u64> {
         let (shift, Watcher { filter, budget, .. }) = (self.shift_to(scope), self.watcher());
         let (snapshot, revision) = {
@@ -128,8 +134,8 @@ impl Seat {
         let batches = difference.into_batches(tickets, budget);
         let transition = Transition { scope: scope.clone(), batches, revision, presentation: feed.presentation() };
         let mut state = self.state.lock();
-        // Each is small, but a reader that has stalled must not collect them.
-        let is_wanted = !matches!(state.place, Place::Left) && state.transitions.len() < MAX_UNTAKEN;
+        let is_affordable = state.transitions.len() < MAX_UNSENT && !(transition.has_objects() && budget.is_exceeded());
+        let is_wanted = is_affordable && !matches!(state.place, Place::Left);
         is_wanted.then(|| state.transitions.push_back(transition)).map(|()| revision)
     }
 }

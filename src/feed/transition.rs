@@ -17,6 +17,8 @@ use crate::{
     stream::{Budget, Stint},
 };
 
+/// A reader that has stalled must not collect transitions.
+pub(super) const MAX_UNSENT: usize = 64;
 /// Real objects have one or two. Tenants write them, so there is a bound.
 const MAX_OWNER_KINDS: usize = 32;
 
@@ -101,4 +103,10 @@ pub(super) struct Transition {
     /// Where the feed stood. No object in the batches is newer.
     pub revision: u64,
     pub presentation: Arc<Presentation>,
+}
+
+impl Transition {
+    pub fn has_objects(&self) -> bool {
+        self.batches.iter().any(|batch| !matches!(batch.unsent.peek(), Ok(None)))
+    }
 }

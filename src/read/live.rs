@@ -48,6 +48,7 @@ pub(super) struct News {
 impl Follower {
     /// To be called while the change is being applied, so that all of the user's watches are in one round.
     pub fn wake(self: &Arc<Self>) {
+        self.seat.expect_transition();
         let ticket = self.feeds.processions.join(self.question.user());
         let mut tickets = self.news.tickets.lock();
         if let Some(waiting) = &mut *tickets {
@@ -88,16 +89,17 @@ impl Follower {
             let Some(window) = window else { return Some(()) };
             let (grant, feed) = timeout_at(window.ends, self.decide()).await.ok()??;
             if let Some(feed) = feed {
-                let has_caught_up = || feed.stats().position >= self.seat.watcher().after || !self.kind.has_bookmarks();
-                if !has_caught_up() {
-                    self.seat.announce(&feed, &grant.scope, &mut tickets).await;
+                // A watch that had no feed may have been given bookmarks from the cluster's revision.
+                let is_ahead = self.seat.feed().is_none() || feed.stats().position < self.seat.watcher().after;
+                if is_ahead && self.kind.has_bookmarks() {
+                    self.prepare(window, self.seat.announce(&feed, &grant.scope, &mut tickets)).await?;
                     tokio::select! {
                         biased;
                         () = self.news.arrived.notified() => continue,
                         proof = timeout_at(window.ends, feed.catch_up()) => drop(proof),
                     }
                 }
-                let revision = self.seat.adopt(&feed, &grant.scope, &mut tickets).await?;
+                let revision = self.prepare(window, self.seat.adopt(&feed, &grant.scope, &mut tickets)).await??;
                 // Past the window, a replica could accept a resume from the middle of the transition.
                 if Instant::now() >= window.ends {
                     return None;
@@ -107,6 +109,15 @@ impl Follower {
             }
             return grant.renew(&lease);
         }
+    }
+
+    /// Runs work on a transition in the tenant's turn, unless the watch or its window has ended by then.
+    async fn prepare<T>(&self, window: Window, work: impl Future<Output = T>) -> Option<T> {
+        let in_turn = async {
+            let _turn = self.tenant.transitions.acquire().await.ok().filter(|_| self.seat.is_open())?;
+            Some(work.await)
+        };
+        timeout_at(window.ends, in_turn).await.ok()?
     }
 
     /// The new grant, and its feed unless the watch has none and still needs none.

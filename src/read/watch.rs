@@ -84,6 +84,8 @@ fn stream(
         Start::After(revision) => Some(revision),
         Start::Now | Start::State(_) => None,
     };
+    // Otherwise the list before it lacked a part of its scope, and no transition would make up for that.
+    let holds_whole_scope = grant.terms.listable || matches!(start, Start::State(_));
     let guard = grant.into_lease(resumes_from, client, &control);
     let lease = guard.lease.clone();
     holdings.leases.push(guard);
@@ -103,7 +105,7 @@ fn stream(
         None => Subscription::new(feed, scope, watcher),
     };
     holdings.seat = Some(subscription.seat.clone());
-    if request.namespace.is_empty() && !is_relayed {
+    if request.namespace.is_empty() && !is_relayed && holds_whole_scope {
         let follower = Arc::new(Follower {
             access: access.clone(),
             feeds: feeds.clone(),

@@ -4,7 +4,6 @@ use futures_util::future::{BoxFuture, FutureExt, join_all};
 
 use crate::feed::{
     Scope,
-    procession::Turn,
     transition::{Batch, Transition},
 };
 
@@ -23,10 +22,11 @@ pub(super) enum Step {
 }
 
 impl Step {
-    pub fn of_transition(transition: Transition, bookmarks: bool) -> impl Iterator<Item = Self> {
+    /// `is_behind` says that further transitions are waiting already.
+    pub fn of_transition(transition: Transition, bookmarks: bool, is_behind: bool) -> impl Iterator<Item = Self> {
         let Transition { scope, batches: [lost, gained], .. } = transition;
         let send = |batch: Batch| {
-            let cue = join_all(batch.turns.iter().map(Turn::cue)).map(drop).boxed();
+            let cue = join_all(batch.turns.iter().map(|turn| turn.cue(is_behind))).map(drop).boxed();
             [Self::Cue(cue), Self::Objects { batch, is_made_up: true }]
         };
         // Clients take the last line's revision for their position, so a bookmark follows even if it has not moved.

@@ -11,7 +11,7 @@ use crate::{
         Listing, Object, ResourceType, Subscription, Watcher,
         event::{Change, Event},
         fan_out::Item,
-        transition::Batch,
+        transition::{Batch, MAX_UNSENT},
         unsent::{Outdated, Unsent},
     },
     stream::{Budget, Control, Ending},
@@ -93,6 +93,9 @@ impl WatchEncoder {
     pub fn expect_transitions(&mut self) {
         for transition in self.subscription.seat.take_transitions() {
             Mute::add(&mut self.mute, transition);
+        }
+        if self.mute.as_ref().is_some_and(|mute| mute.transitions.len() > MAX_UNSENT) {
+            self.control.end(Ending::ScopeChanged);
         }
     }
 
@@ -193,7 +196,9 @@ impl WatchEncoder {
                 };
                 self.lines.learn(&transition.presentation);
                 self.revision = self.revision.max(transition.revision);
-                self.script.extend(Step::of_transition(transition, self.subscription.seat.watcher().bookmarks));
+                let is_behind = self.mute.as_ref().is_some_and(|mute| !mute.transitions.is_empty());
+                let bookmarks = self.subscription.seat.watcher().bookmarks;
+                self.script.extend(Step::of_transition(transition, bookmarks, is_behind));
             }
             Item::Live(delivery, seen) if !self.is_muted(&delivery.event, *seen)? => {
                 if !chunk.takes(delivery.event.object.size()) {

@@ -40,8 +40,12 @@ impl Audience {
         if matches!(&notice, Notice::Event(delivery) if !delivery.fits) && inbox.weight > self.budget.limit() / 2 {
             // The tenant's selectors are too slow for its events.
             inbox.notices.retain(|notice| matches!(notice, Notice::Join(..) | Notice::Leave(..) | Notice::Move(..)));
-            // First too, or a move would mark a transition in a mailbox that has lost events.
-            inbox.notices.push_front(Notice::EndAll(Ending::SlowReader));
+            // At once for those who move, or a transition would be marked in a mailbox that has lost events.
+            for notice in &inbox.notices {
+                if let Notice::Move(subscriber, ..) = notice {
+                    subscriber.end_as_slow();
+                }
+            }
             (inbox.weight, notice) = (0, Notice::EndAll(Ending::SlowReader));
         }
         inbox.weight += weight(&notice);

@@ -20,6 +20,8 @@ pub struct Audiences {
     /// A tenant is known by the address of its budget.
     by_tenant: HashMap<usize, u64>,
     index: ByNamespace<u64>,
+    /// Those that moved while they were ahead of the feed, by their address. The next event shows if they missed any.
+    ahead: HashMap<usize, Arc<Subscriber>>,
     last_id: u64,
     pub watchers: usize,
 }
@@ -41,6 +43,7 @@ impl Audiences {
     }
 
     pub fn leave(&mut self, subscriber: &Arc<Subscriber>, scope: &Scope) {
+        self.ahead.remove(&Arc::as_ptr(subscriber).addr());
         self.tell_tenant_of(subscriber, Notice::Leave(subscriber.clone(), scope.clone()));
         self.count_out(subscriber, scope);
     }
@@ -88,7 +91,14 @@ impl Audiences {
         }
     }
 
-    pub(in crate::feed) fn publish(&self, event: &Arc<Event>) {
+    /// For a type without bookmarks, whose feed cannot prove that nothing happened up to the watch's start.
+    pub fn note_ahead(&mut self, subscriber: &Arc<Subscriber>) {
+        self.ahead.insert(Arc::as_ptr(subscriber).addr(), subscriber.clone());
+    }
+
+    pub(in crate::feed) fn publish(&mut self, event: &Arc<Event>) {
+        let ahead = std::mem::take(&mut self.ahead).into_values();
+        ahead.filter(|it| event.object.revision <= it.watcher.after).for_each(|it| it.note_late_event());
         for Entry { audience, .. } in self.index.near(event.object.namespace()).filter_map(|id| self.entries.get(&id)) {
             audience.post(Notice::Event(Delivery::new(event.clone(), &audience.budget)));
         }

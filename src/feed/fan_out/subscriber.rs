@@ -56,7 +56,7 @@ pub struct Watcher {
 pub struct Subscriber {
     pub watcher: Watcher,
     mailbox: Mutex<Mailbox>,
-    assumes_nothing_is_missing: AtomicBool,
+    has_changed_share: AtomicBool,
 }
 
 struct Mailbox {
@@ -82,7 +82,7 @@ impl Subscriber {
     pub fn new(watcher: Watcher) -> Arc<Self> {
         let charge = Charge::new(watcher.budget.clone());
         let mailbox = Mutex::new(Mailbox { queue: VecDeque::new(), backlog: 0, charge, cursor: watcher.after });
-        Arc::new(Self { watcher, mailbox, assumes_nothing_is_missing: AtomicBool::new(false) })
+        Arc::new(Self { watcher, mailbox, has_changed_share: AtomicBool::new(false) })
     }
 
     /// Queues an event, or ends a watcher that is too far behind. Returns whether it was queued.
@@ -152,14 +152,15 @@ impl Subscriber {
         steps
     }
 
-    /// For a transition from a feed that is behind the watch's start and has no way to prove that nothing happened between.
-    pub fn assume_nothing_is_missing(&self) {
-        self.assumes_nothing_is_missing.store(true, Relaxed);
+    /// To be called as soon as its share changes.
+    pub fn expect_transition(&self) {
+        self.has_changed_share.store(true, Relaxed);
     }
 
-    /// An event from before the watch's start has arrived, which such a transition did not know of.
+    /// An event from before the watch's start is being skipped. A transition would show that version, which may have
+    /// been written after a revocation, or would not know that the client holds it.
     pub fn note_late_event(&self) {
-        if self.assumes_nothing_is_missing.load(Relaxed) {
+        if self.has_changed_share.load(Relaxed) {
             self.abandon(Ending::ScopeChanged);
         }
     }

@@ -72,7 +72,7 @@ impl Feed {
             return None;
         }
         if position < after {
-            subscriber.assume_nothing_is_missing();
+            state.audiences.note_ahead(subscriber);
         }
         state.audiences.rescope(subscriber, old, new, position.max(after), &self.context);
         Some((state.store.latest(), position.max(after)))
