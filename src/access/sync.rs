@@ -161,7 +161,7 @@ impl Access {
         let revision = timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
         if self.is_holding() && self.is_synced() {
             // Changes from an outage or a pause may still be on their way. Where no barrier can finish, the wait has to do.
-            let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up())).await;
+            let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up_or_wait())).await;
             barriers.into_iter().collect::<Result<Vec<_>, _>>().ok()?;
         }
         self.feeds_are_up().then_some(revision)

@@ -44,6 +44,16 @@ impl LabelSelector {
         self.requirements.is_empty()
     }
 
+    /// About the memory of its keys and values.
+    pub fn bytes(&self) -> usize {
+        let bytes = |text: &String| text.len() + 64;
+        let of_test = |test: &Test| match test {
+            Test::OneOf(values) | Test::NoneOf(values) => values.iter().map(bytes).sum(),
+            _ => 0,
+        };
+        self.requirements.iter().map(|(key, test)| bytes(key) + of_test(test)).sum()
+    }
+
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.requirements.iter().all(|(key, test)| {
             let value = label(key);

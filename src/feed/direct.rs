@@ -3,8 +3,7 @@
 use std::{fmt::Write, sync::Arc, time::Duration};
 
 use super::{
-    Feeds, Listing, Object, Page, ResourceType, Scope,
-    store::Shelf,
+    Feed, Feeds, Listing, Object, Page, ResourceType, Scope,
     wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
@@ -54,7 +53,7 @@ impl Feeds {
     pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, DirectError> {
         let mut reader = Reader {
             upstream: &self.context.upstream,
-            cached: self.existing(read.kind).map(|feed| feed.shelf()).unwrap_or_default(),
+            feed: self.existing(read.kind).filter(|_| !read.as_table),
             charge: Charge::new(read.budget.clone()),
             stint: Stint::new(read.budget),
             listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
@@ -68,7 +67,7 @@ impl Feeds {
 struct Reader<'a> {
     upstream: &'a Upstream,
     read: DirectRead<'a>,
-    cached: Shelf,
+    feed: Option<Arc<Feed>>,
     charge: Charge,
     stint: Stint<'a>,
     listing: Listing,
@@ -165,11 +164,15 @@ impl Reader<'_> {
 
     /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
     fn keep(&mut self, object: Object) -> Result<(), DirectError> {
-        let cached = self.cached.counterpart(&object).filter(|cached| !self.read.as_table && ***cached == object);
+        let cached = self
+            .feed
+            .as_ref()
+            .and_then(|feed| feed.shelf().counterpart(&object).cloned())
+            .filter(|cached| **cached == object);
         if cached.is_none() {
             self.charge.try_add(object.size())?;
         }
-        self.listing.objects.push(cached.cloned().unwrap_or_else(|| Arc::new(object)));
+        self.listing.objects.push(cached.unwrap_or_else(|| Arc::new(object)));
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use crate::api::{LabelSelector, ReadOptions};
 
 /// Bounds what one test of one object costs.
 const MAX_TERMS: usize = 32;
+const FREE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Source {
@@ -18,6 +19,7 @@ enum Source {
 pub struct Filter {
     labels: LabelSelector,
     fields: Box<[(Source, Box<str>, bool)]>,
+    bytes: usize,
 }
 
 impl Filter {
@@ -40,7 +42,8 @@ impl Filter {
             let source = source.ok_or_else(|| format!("field label not supported: {}", term.field))?;
             Ok((source, term.value.as_str().into(), term.equal))
         });
-        Ok(Self { labels: options.labels.clone(), fields: fields.collect::<Result<_, String>>()? })
+        let bytes = options.labels.bytes() + options.fields.terms.iter().map(|term| term.value.len()).sum::<usize>();
+        Ok(Self { labels: options.labels.clone(), fields: fields.collect::<Result<_, String>>()?, bytes })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,6 +53,11 @@ impl Filter {
     /// Whether no change to an object can move it in or out.
     pub fn is_by_identity(&self) -> bool {
         self.labels.is_empty() && self.fields.iter().all(|(source, ..)| !matches!(source, Source::Field(_)))
+    }
+
+    /// Its memory beyond what is part of every watch's fixed cost. One term can list thousands of values.
+    pub(super) fn excess_bytes(&self) -> usize {
+        self.bytes.saturating_sub(FREE_BYTES)
     }
 
     /// The cost of testing one object, in a `Stint`'s steps.

@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     marks::Marks,
+    names::Names,
     objects::{Binding, Entry, Subject},
     role::{Role, Rule},
 };
@@ -46,9 +47,9 @@ impl Shift {
         Some(Self { namespace: namespace.into(), subjects, types: roles[0].reads_unlike(&roles[1]), roles })
     }
 
-    /// Whether it may have changed the answer to `request`, for its subjects and in its namespace.
-    pub fn bears_on(&self, request: &Attributes) -> bool {
-        self.roles[0].allows(request) != self.roles[1].allows(request)
+    /// The names for which it may have changed the answer to requests like this one: those in just one of the sets.
+    pub fn names_for(&self, request: &Attributes) -> [Names; 2] {
+        self.roles.each_ref().map(|role| role.names_for(request))
     }
 }
 

@@ -7,6 +7,8 @@ use std::{
 
 use crate::api::{Identity, TypeKey};
 
+const MAX_JOINED: usize = 32 * 1024;
+
 /// Its key is secret, so nobody can choose two things with one mark.
 pub(super) fn mark(thing: impl Hash) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -50,9 +52,16 @@ impl Marks {
         [&*kind.group, "*"].into_iter().flat_map(in_group).collect()
     }
 
+    /// `Any` if there are so many that joining them would cost more than it saves.
     pub fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
-        let listed: Option<Vec<_>> = sets.map(Self::listed).collect();
-        listed.map_or(Self::Any, |listed| listed.into_iter().flatten().copied().collect())
+        let mut marks = Vec::new();
+        for set in sets {
+            match set.listed().filter(|listed| marks.len() + listed.len() <= MAX_JOINED) {
+                Some(listed) => marks.extend_from_slice(listed),
+                None => return Self::Any,
+            }
+        }
+        marks.into_iter().collect()
     }
 
     pub fn listed(&self) -> Option<&[u64]> {

@@ -67,6 +67,14 @@ impl Names {
         }
     }
 
+    /// About its memory, unless that is shared, as with the role that lists these names.
+    pub fn own_bytes(&self) -> usize {
+        match self {
+            Self::Only(names) if Arc::strong_count(names) == 1 => names.len() * 64,
+            _ => 0,
+        }
+    }
+
     pub fn only(&self, name: &str) -> Self {
         if self.contains(name) { Self::one(name) } else { Self::default() }
     }

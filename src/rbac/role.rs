@@ -123,8 +123,11 @@ impl Role {
         near.filter(move |rule| rule.applies_to(verb, kind, subresource))
     }
 
-    pub(super) fn allows(&self, request: &Attributes) -> bool {
-        self.rules_for(request.verb, &request.kind, &request.subresource).any(|rule| rule.covers(&request.name))
+    /// The names for which it allows the rest of `request`.
+    pub(super) fn names_for(&self, request: &Attributes) -> Names {
+        let mut names = Names::default();
+        self.rules_for(request.verb, &request.kind, &request.subresource).for_each(|rule| names.add(&rule.names));
+        names
     }
 
     /// The objects of `kind` that this role opens to `verb`.

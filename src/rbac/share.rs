@@ -202,8 +202,9 @@ impl Share {
         })
     }
 
-    /// About the memory of its namespaces. Their names are mostly a role's, and shared with it.
+    /// About its memory.
     pub fn bytes(&self) -> usize {
-        self.namespaces.len() * (size_of::<(String, Names)>() + 32)
+        let entries = self.namespaces.iter().map(|(_, names)| size_of::<(String, Names)>() + 32 + names.own_bytes());
+        entries.sum::<usize>() + self.everywhere.own_bytes()
     }
 }

@@ -157,7 +157,8 @@ fn odd_metadata_still_grants_and_an_unreadable_object_does_not() {
         set(&mut index, true, &role);
         set(&mut index, false, &binding_of(0..1));
         assert!(index.allows(&user(0), &request));
-        assert!(set(&mut index, is_role, unreadable)[0].bears_on(&request));
+        let [one, other] = set(&mut index, is_role, unreadable)[0].names_for(&request);
+        assert_ne!(one.contains(&request.name), other.contains(&request.name));
         assert!(!index.allows(&user(0), &request));
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::lease::{Claim, Lease};
+use super::lease::{Claim, Lease, Right};
 use crate::{
     access::{resume::Change, world::World},
     config::Config,
@@ -88,14 +88,20 @@ impl Leases {
             namespace => self.rights.get(namespace).into_iter().collect(),
         };
         let holders = places.into_iter().flat_map(HashMap::values);
+        // A role may have thousands of rules, so they are gone through once for each kind of request.
+        let mut shifted = HashMap::new();
         for (_, group) in holders.filter(|(subjects, _)| subjects.meets(&shift.subjects)) {
             // One holder's streams may differ in nothing but their names.
             let mut rules = HashMap::new();
             for lease in group.values().filter(|lease| !is_superuser(&lease.identity)) {
-                let Some(right) = lease.right().filter(|right| shift.bears_on(&right.request)) else { continue };
-                let request = &right.request;
+                let Some(right @ Right { request, .. }) = lease.right() else { continue };
+                let like = (request.verb, &request.kind, &request.subresource);
+                let [one, other] = shifted.entry(like).or_insert_with(|| shift.names_for(request));
+                if one.contains(&request.name) == other.contains(&request.name) {
+                    continue;
+                }
                 let rules = rules
-                    .entry((request.verb, &request.kind, &request.subresource))
+                    .entry(like)
                     .or_insert_with(|| world.index.rules_for(&lease.identity, request).collect::<Vec<_>>());
                 lease.rbac_answers(right, rules.iter().any(|rule| rule.covers(&request.name)));
             }

@@ -138,7 +138,8 @@ impl Roster {
                     context.metrics.deliveries.inc();
                 }
                 // A delivery wakes a task, which is work that this slice answers for.
-                stint.spend(2 * filter.steps() + if seen.is_some() { 10 } else { 0 }).await;
+                let hashing = filter.excess_bytes() / 128;
+                stint.spend(hashing + 2 * filter.steps() + if seen.is_some() { 10 } else { 0 }).await;
             }
         }
     }

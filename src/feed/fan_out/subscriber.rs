@@ -63,7 +63,7 @@ struct Mailbox {
     queue: VecDeque<Item>,
     /// The size of the live events in the queue.
     backlog: usize,
-    /// For the queue itself.
+    /// For the queue itself, and the selectors.
     charge: Charge,
     /// The revision of the last item that was queued.
     cursor: u64,
@@ -80,7 +80,7 @@ impl Mailbox {
 
 impl Subscriber {
     pub fn new(watcher: Watcher) -> Arc<Self> {
-        let charge = Charge::new(watcher.budget.clone());
+        let charge = Charge::of(watcher.budget.clone(), watcher.filter.excess_bytes());
         let mailbox = Mutex::new(Mailbox { queue: VecDeque::new(), backlog: 0, charge, cursor: watcher.after });
         Arc::new(Self { watcher, mailbox, has_changed_share: AtomicBool::new(false) })
     }

@@ -75,6 +75,7 @@ async fn list(
     mut take: impl FnMut(Object) -> Result<(), UpstreamError>,
 ) -> Result<PageEnd, UpstreamError> {
     let Feed { kind, context, observer, .. } = feed;
+    let mut tokens = std::collections::HashSet::new();
     let mut limit = format!("&limit={PAGE_SIZE}");
     let mut start =
         at.map(|revision| format!("&resourceVersionMatch=Exact&resourceVersion={revision}")).unwrap_or_default();
@@ -99,11 +100,10 @@ async fn list(
         if end.next.is_empty() {
             return end.known_revision().map(|_| end);
         }
-        let next = format!("&continue={}", escape(&end.next));
-        // The server's tokens cannot spell a name that is not UTF-8, so a page of such names leads back to itself.
-        if next == start {
+        start = format!("&continue={}", escape(&end.next));
+        // The server's tokens cannot spell a name that is not UTF-8, so pages of such names lead back to earlier ones.
+        if !tokens.insert(end.next) {
             limit.clear();
         }
-        start = next;
     }
 }

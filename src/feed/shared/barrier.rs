@@ -60,6 +60,12 @@ impl Feed {
         Ok(proven)
     }
 
+    /// A barrier that takes its full time even if the last one failed, for a caller that goes on either way.
+    pub async fn catch_up_or_wait(&self) -> Result<bool, UpstreamError> {
+        self.state.lock().barrier_paused_until = Instant::now();
+        self.catch_up().await
+    }
+
     /// Has watchers get a current bookmark at `moment`, or up to `slack` later, so that many requests share one.
     pub fn promise_bookmarks(&self, moment: Instant, slack: Duration) {
         let mut state = self.state.lock();
