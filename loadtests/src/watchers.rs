@@ -42,12 +42,14 @@ pub struct Plan<'a> {
     pub start: Start,
     /// All at once, rather than a few hundred at a time.
     pub storm: bool,
+    /// A namespace that the tenants may gain while they watch.
+    pub lent: Option<&'a str>,
 }
 
 impl<'a> Plan<'a> {
     /// One connection per tenant, with one watch per type.
     pub fn new(tenants: &'a [Tenant], kinds: &'a [Kind]) -> Self {
-        Self { tenants, kinds, connections: 1, copies: 1, start: Start::Resume, storm: false }
+        Self { tenants, kinds, connections: 1, copies: 1, start: Start::Resume, storm: false, lent: None }
     }
 
     pub fn total(&self) -> usize {
@@ -66,11 +68,14 @@ pub struct Log {
     changes: Vec<Delivery>,
     /// When a 410 ended it.
     pub expired: Option<Instant>,
+    /// When it first got an object of the lent namespace.
+    pub widened: Option<Instant>,
     failure: Option<String>,
 }
 
 pub struct Watcher {
     pub topic: Topic,
+    lent: Option<String>,
     log: Mutex<Log>,
 }
 
@@ -89,7 +94,8 @@ impl Watchers {
         for tenant in plan.tenants.iter().flat_map(|tenant| std::iter::repeat_n(tenant, plan.connections)) {
             let client = side.client(tenant);
             for &kind in plan.kinds.iter().cycle().take(plan.kinds.len() * plan.copies) {
-                let watcher = Arc::new(Watcher { topic: Topic::new(&tenant.namespace, kind), log: Mutex::default() });
+                let (topic, lent) = (Topic::new(&tenant.namespace, kind), plan.lent.map(str::to_owned));
+                let watcher = Arc::new(Watcher { topic, lent, log: Mutex::default() });
                 all.push(watcher.clone());
                 progress.reached(all.len());
                 let (client, permit) = (client.clone(), gate.clone().acquire_owned().await?);
@@ -203,6 +209,8 @@ impl Watcher {
                 ensure!(memmem::find(&line, br#""code":410"#).is_some(), "{}", String::from_utf8_lossy(&line));
                 log.expired = Some(at);
                 return Ok(());
+            } else if self.lent.as_deref().is_some_and(|lent| objects::namespace(&line) == Some(lent)) {
+                log.widened.get_or_insert(at);
             } else {
                 let (version, namespace) = (objects::resource_version(&line)?, objects::namespace(&line));
                 ensure!(namespace == Some(&self.topic.namespace), "event {version} is foreign, from {namespace:?}");

@@ -128,7 +128,8 @@ func TestChaos(t *testing.T) {
 	var writes, rbacChanges, faults int
 	churn.Go(func() { writes = c.keepWriting(churning, namespaces) })
 	churn.Go(func() {
-		// The first tenant's rights stay as they are, so that no relist hides an event that it lost.
+		// The first tenant's rights stay as they are, since a change during a fault may cause a relist, which
+		// would hide an event that it lost.
 		rbacChanges = repeat(churning, 1500*time.Millisecond, func() error {
 			return tenants[1+rand.IntN(len(tenants)-1)].toggle(lent[rand.IntN(len(lent))])
 		})

@@ -61,11 +61,6 @@ func TestInformersFollowWritesGrantsAndRevocations(t *testing.T) {
 		check(t, c.dynamic.Resource(resource).Namespace(reader.home).Delete(t.Context(), "second", metav1.DeleteOptions{}))
 	}
 	converge(reader.home)
-	for i := range informers {
-		if reads := i.requests.fullReads(); reads != 1 {
-			t.Errorf("the %s informer read everything %d times before any RBAC change", i.flavour, reads)
-		}
-	}
 
 	revoke := reader.grant(t, lent, readConfigMaps, readWidgets)
 	converge(reader.home, lent)
@@ -80,7 +75,7 @@ func TestInformersFollowWritesGrantsAndRevocations(t *testing.T) {
 	// A reflector hides a failed streaming list by falling back to a plain one.
 	for i := range informers {
 		lists, streamed := i.requests.lists.Load(), i.requests.streamingLists.Load()
-		if (streamed > 0) != i.streaming || (lists > 0) == i.streaming {
+		if lists+streamed != 1 || (streamed == 1) != i.streaming {
 			t.Errorf("the %s informer made %d lists and %d streaming lists", i.flavour, lists, streamed)
 		}
 	}

@@ -178,7 +178,7 @@ func testStreams(t *testing.T, webSocket bool, prefix string) {
 func TestStreamsEndWhenTheirGrantIsRevoked(t *testing.T) {
 	t.Parallel()
 	u := newPodUser(t)
-	var sessions []*process
+	var sessions, logs []*process
 	for _, webSocket := range []bool{true, false} {
 		m := u.over(t, webSocket, "")
 		session, stdin := m.interactive(t, "exec", "-i", "app", "--", "cat")
@@ -187,6 +187,7 @@ func TestStreamsEndWhenTheirGrantIsRevoked(t *testing.T) {
 		following := m.kubectl(t, "logs", "-f", "app")
 		following.prints(t, "started")
 		sessions = append(sessions, session, forwarder, following)
+		logs = append(logs, following)
 	}
 	bystander := u.cluster.tenant(t, "bystander")
 	bystander.grant(t, u.home, stream, readPods)
@@ -202,8 +203,27 @@ func TestStreamsEndWhenTheirGrantIsRevoked(t *testing.T) {
 	if took := time.Since(revoked); took > 10*time.Second {
 		t.Errorf("the streams outlived their grant by %s", took)
 	}
+	for _, following := range logs {
+		following.fails(t, 1)
+	}
 	u.kubelet.awaitSessions(t, 1)
 	expectEcho(t, kept, stdin, "after")
+}
+
+// A log that ends cleanly says that its container has stopped.
+func TestFollowedLogFailsWhenItsReplicaDrains(t *testing.T) {
+	t.Parallel()
+	u := newPodUser(t)
+	var logs []*process
+	for _, noHTTP2 := range []string{"", "true"} {
+		following := u.terminal(t, u.proxy.url(), "DISABLE_HTTP2="+noHTTP2).kubectl(t, "logs", "-f", "app")
+		following.prints(t, "started")
+		logs = append(logs, following)
+	}
+	u.proxy.drain(t)
+	for _, following := range logs {
+		following.fails(t, 1)
+	}
 }
 
 func TestSilentStreamsStayOpen(t *testing.T) {

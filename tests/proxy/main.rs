@@ -11,6 +11,7 @@ mod monitoring;
 mod neighbours;
 mod scene;
 mod scope;
+mod shares;
 mod startup;
 mod tenants;
 mod watch;

@@ -9,6 +9,7 @@ mod many_watches;
 mod merged_reads;
 mod neighbours;
 mod rbac_change;
+mod share_churn;
 
 use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
@@ -69,6 +70,8 @@ pub const ALL: &[Scenario] = &[
         // Its own copy of the objects would take minutes and gigabytes, and is not what is measured.
         .api_server_flags(&["--watch-cache-sizes=configmaps#0"]),
     Scenario::new("rbac-change", "how soon a grant or revocation is in force", |lab| Box::pin(rbac_change::run(lab)))
+        .proxy_only(),
+    Scenario::new("share-churn", "namespaces come and go under open watches", |lab| Box::pin(share_churn::run(lab)))
         .proxy_only(),
     Scenario::new("informer-storm", "informers start at once", |lab| Box::pin(informers::storm(lab))),
     Scenario::new("merged-reads", "consistent lists across namespaces", |lab| Box::pin(merged_reads::run(lab))),

@@ -1,4 +1,4 @@
-//! How soon a change of rights ends the watches that it touches, and that it leaves the others alone.
+//! How soon a change of rights reaches the watches that it touches, and that it leaves the others alone.
 
 use std::time::Instant;
 
@@ -11,12 +11,15 @@ use crate::objects::TEN_KINDS;
 use crate::pacing::{bulk, millis_between};
 use crate::report::{Figure, Target, percentile};
 use crate::tenants::{RBAC, Tenant};
-use crate::watchers::{Plan, Start, Watchers};
+use crate::watchers::{Log, Plan, Start, Watchers};
 
 pub async fn run(lab: &Lab<'_>) -> Result<()> {
     let (count, bindings, changes_of_each_kind) = lab.size((500, 10_000, 20), (4, 20, 1));
     let tenants = lab.tenants(count).await?;
     let spare = lab.namespace().await?;
+    for kind in TEN_KINDS {
+        lab.create(&kind.path(&spare), &kind.minimal()?).await?;
+    }
     bulk("creating RoleBindings", bindings - count, async |n| {
         let name = format!("{}-user-{n}", lab.id);
         lab.bind(&tenants[n % count].namespace, &name, &json!({"kind": "User", "name": name})).await
@@ -24,7 +27,8 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
     .await?;
     lab.describe(format!(
         "{changes_of_each_kind} grants and {changes_of_each_kind} revocations among {bindings} RoleBindings and {} \
-         cluster-wide watches. A change is in force when the last of its tenant's {} watches has ended.",
+         cluster-wide watches. A change is in force when the last of its tenant's {} watches has the granted \
+         namespace's object, or has ended for want of any grant.",
         count * TEN_KINDS.len(),
         TEN_KINDS.len()
     ));
@@ -34,9 +38,11 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
     lab.proxy_only(async |side| {
         side.warm(&tenants[0], &TEN_KINDS).await?;
         let ledger = Ledger::open(lab).await?;
-        let open =
-            |tenants| Watchers::open(side, &ledger, Plan { start: Start::Merged, ..Plan::new(tenants, &TEN_KINDS) });
-        let (touched, others) = (open(&tenants[..2 * changes_of_each_kind]).await?, open(untouched).await?);
+        let open = |tenants, lent| {
+            Watchers::open(side, &ledger, Plan { start: Start::Merged, lent, ..Plan::new(tenants, &TEN_KINDS) })
+        };
+        let (gaining, losing) = (open(granted, Some(&spare)).await?, open(revoked, None).await?);
+        let others = open(untouched, None).await?;
         let mut witness =
             lab.site.admin().watch(&format!("{RBAC}/rolebindings?watch=1&resourceVersion={}", ledger.start)).await?;
 
@@ -53,9 +59,13 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
             };
             let sent = Instant::now();
             let ((), event) = tokio::try_join!(write, witnessed)?;
-            let ended = last_ending(&touched, tenant, sent).await?;
-            from_event.push(millis_between(event, ended));
-            from_write.push(millis_between(sent, ended));
+            let in_force = if revoke {
+                last_to_react(&losing, tenant, sent, |log| log.expired).await?
+            } else {
+                last_to_react(&gaining, tenant, sent, |log| log.widened).await?
+            };
+            from_event.push(millis_between(event, in_force));
+            from_write.push(millis_between(sent, in_force));
             anyhow::Ok(())
         };
         for (gains, loses) in granted.iter().zip(revoked) {
@@ -68,6 +78,7 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
             untouched.iter().zip(TEN_KINDS).map(|(tenant, kind)| Topic::new(&tenant.namespace, kind)).collect();
         ledger.probe(&topics, 100).await?;
         others.audit(&ledger).await?;
+        gaining.audit(&ledger).await?;
         for (gains, loses) in granted.iter().zip(revoked) {
             lab.unbind(&spare, &gains.namespace).await?;
             lab.grant(loses, &loses.namespace).await?;
@@ -83,16 +94,17 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
     .await
 }
 
-/// Waits until all of a tenant's watches have ended with 410, none of them before `sent`.
-async fn last_ending(watchers: &Watchers, tenant: &Tenant, sent: Instant) -> Result<Instant> {
+/// Waits until all of a tenant's watches have a `reaction`, none of them before `sent`.
+async fn last_to_react(
+    watchers: &Watchers,
+    tenant: &Tenant,
+    sent: Instant,
+    reaction: fn(&Log) -> Option<Instant>,
+) -> Result<Instant> {
     let is_theirs = |topic: &Topic| topic.namespace == tenant.namespace;
-    watchers.wait("waiting for a change to apply", |topic, log| !is_theirs(topic) || log.expired.is_some()).await?;
+    watchers.wait("waiting for a change to apply", |topic, log| !is_theirs(topic) || reaction(log).is_some()).await?;
     let theirs = watchers.all.iter().filter(|watcher| is_theirs(&watcher.topic));
-    let endings: Vec<_> = theirs.filter_map(|watcher| watcher.log().expired).collect();
-    ensure!(
-        endings.iter().all(|&ended| ended > sent),
-        "a watch in {} ended before its rights changed",
-        tenant.namespace
-    );
-    endings.into_iter().max().context("the tenant has no watches")
+    let times: Vec<_> = theirs.filter_map(|watcher| reaction(&watcher.log())).collect();
+    ensure!(times.iter().all(|&at| at > sent), "a watch in {} reacted before its rights changed", tenant.namespace);
+    times.into_iter().max().context("the tenant has no watches")
 }

@@ -4,4 +4,4 @@ mod aggregated;
 mod encodings;
 mod paging;
 mod tables;
-mod websocket;
+pub mod websocket;

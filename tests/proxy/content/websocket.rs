@@ -11,10 +11,10 @@ use crate::scene::{CONFIG_MAPS, Scene, config_maps};
 
 type Socket = tokio_tungstenite::WebSocketStream<tokio_rustls::client::TlsStream<tokio::net::TcpStream>>;
 
-const ORIGIN: (&str, &str) = ("origin", "https://example.com");
+pub const ORIGIN: (&str, &str) = ("origin", "https://example.com");
 
 /// The socket and the protocol that was agreed, or the refusal's status.
-async fn open(
+pub async fn open(
     endpoint: &Endpoint,
     target: &str,
     headers: &[(&str, &str)],
@@ -32,7 +32,7 @@ async fn open(
 }
 
 /// An event, a pong's payload, or a close code.
-async fn next(socket: &mut Socket) -> Result<Value> {
+pub async fn next(socket: &mut Socket) -> Result<Value> {
     Ok(match tokio::time::timeout(PATIENCE, socket.next()).await?.context("the socket has ended")?? {
         Message::Text(text) => serde_json::from_str(&text)?,
         Message::Pong(payload) => String::from_utf8_lossy(&payload).into(),

@@ -85,7 +85,7 @@ async fn list_from_a_replica_that_missed_a_grant_does_not_go_stale_on_another() 
     let (at_late, at_prompt) = (team.client(&late.proxy), team.client(&prompt));
     let any_version = format!("{CONFIG_MAPS}?resourceVersion=0");
     at_late.get(&any_version).json().await?;
-    let witness = follow(&at_prompt, CONFIG_MAPS).await?;
+    let mut witness = follow(&at_prompt, CONFIG_MAPS).await?;
 
     // With equal knowledge, a list from one replica is resumed on the other.
     let list = at_late.get(CONFIG_MAPS).json().await?;
@@ -101,7 +101,7 @@ async fn list_from_a_replica_that_missed_a_grant_does_not_go_stale_on_another() 
     });
     let outdated = outdated.await?;
     assert_eq!(listed(&outdated, "namespace"), [&*team.namespace]);
-    witness.finish().await?;
+    while witness.change().await?.namespace() != shared.namespace {}
 
     in_busy_cluster(cluster, async {
         expect_end(resume(&at_prompt, CONFIG_MAPS, revision(&outdated)?).await?, Some(410)).await?;

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::{Rule, unique};
 
-use crate::scene::{Scene, expect_expiry, expect_status, list_and_watch, names, stream_list};
+use crate::scene::{Scene, expect_status, list_and_watch, names, stream_list};
+use crate::shares::support::expect_changes;
 
 const NAMESPACES: &str = "/api/v1/namespaces";
 
@@ -37,7 +38,7 @@ async fn a_caller_lists_and_watches_the_namespaces_that_it_may_get() -> Result<(
     assert_eq!([watch.change().await?.name(), watch.change().await?.name()], [a, &future]);
 
     cluster.grant(&scene.alice, Some(b), &[get]).await?;
-    expect_expiry(watch).await?;
+    expect_changes(&mut watch, &[&format!("ADDED {b}")]).await?;
     scene.tick().await?;
     assert_eq!(names(&alice.get(NAMESPACES).json().await?), [a.as_str(), b, &future]);
     Ok(())

@@ -88,7 +88,8 @@ async fn a_watch_that_would_miss_part_of_the_list_is_refused_and_names_the_gap()
     assert_eq!(names(&list), ["of-a", "of-b"]);
     let reply = alice.get(&format!("{CONFIG_MAPS}?watch=1&resourceVersion={}", revision(&list)?)).send().await?;
     assert!(expect_status(&reply, 403)?.contains(&scene.b));
-    assert_eq!(stream_list(&alice, CONFIG_MAPS).await?.0, ["of-a"]);
+    // This one claims no complete state.
+    assert_eq!(alice.watch(&format!("{CONFIG_MAPS}?watch=1")).await?.change().await?.name(), "of-a");
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use super::support::{
     CONFIG_MAPS, SECRETS, Team, await_endings, expect_end, feed, follow, in_busy_cluster, metric, namespaces_seen,
     reconfigure, reloading,
 };
+use crate::shares::support::expect_changes;
 
 /// Two teams, of which the first may read both namespaces.
 async fn wide_and_plain(cluster: &ControlPlane) -> Result<(Team, Team)> {
@@ -40,18 +41,18 @@ async fn symlink_swap_and_rename_reach_the_open_watches_that_they_concern() -> R
     symlink("..data/config.yaml", path("config.yaml"))?;
     let proxy = crate::proxy().flags([format!("--config={}", path("config.yaml").display())]).start(cluster).await?;
     let client = wide.client(&proxy);
-    let (watch, mut named) = (follow(&client, CONFIG_MAPS).await?, follow(&client, &plain.config_maps()).await?);
+    let (mut watch, mut named) = (follow(&client, CONFIG_MAPS).await?, follow(&client, &plain.config_maps()).await?);
     let mut other = follow(&plain.client(&proxy), CONFIG_MAPS).await?;
 
     publish("..2", &narrowing(&wide, &wide))?;
-    expect_end(watch, Some(410)).await?;
+    assert_eq!(expect_changes(&mut watch, &["LOST first"]).await?[0].namespace(), plain.namespace);
     assert_eq!(in_busy_cluster(cluster, namespaces_seen(&client)).await?, [&*wide.namespace]);
-    let mut watch = follow(&client, CONFIG_MAPS).await?;
-    wide.expect_delivery(cluster, &mut watch).await?;
+    cluster.config_map(&wide.namespace, "second").await?;
+    expect_changes(&mut watch, &["ADDED second"]).await?;
 
     fs::write(path("draft"), narrowing(&wide, &plain))?;
     fs::rename(path("draft"), path("config.yaml"))?;
-    expect_end(watch, Some(410)).await?;
+    expect_changes(&mut watch, &["LOST first", "LOST second", "ADDED first"]).await?;
     assert_eq!(in_busy_cluster(cluster, namespaces_seen(&client)).await?, [&*plain.namespace]);
 
     plain.expect_delivery(cluster, &mut other).await?;
@@ -115,12 +116,12 @@ async fn sighup_takes_a_file_that_polling_took_for_half_written() -> Result<()> 
     let narrowed = narrowing(&wide, &wide);
     let proxy = crate::proxy().config(&narrowed).start(cluster).await?;
     let client = wide.client(&proxy);
-    let watch = follow(&client, CONFIG_MAPS).await?;
+    let mut watch = follow(&client, CONFIG_MAPS).await?;
 
     let shortened = &narrowed[..narrowed.find("    namespaces").unwrap_or_default()];
     reloading(&proxy, "config", "failed", || Ok(fs::write(proxy.dir().join("config.yaml"), shortened)?)).await?;
     proxy.signal(Signal::Hup)?;
-    expect_end(watch, Some(410)).await?;
+    expect_changes(&mut watch, &["ADDED first"]).await?;
     assert_eq!(in_busy_cluster(cluster, namespaces_seen(&client)).await?.len(), 2);
     Ok(())
 }

@@ -5,8 +5,7 @@ use serde_json::json;
 use testbed::{ControlPlane, Rule, eventually};
 
 use super::support::{
-    CONFIG_MAPS, SECRETS, Team, expect_added, expect_end, feed, follow, in_busy_cluster, listed, namespaces_seen,
-    revision,
+    CONFIG_MAPS, SECRETS, Team, expect_added, feed, follow, in_busy_cluster, listed, namespaces_seen, revision,
 };
 
 #[tokio::test]
@@ -70,14 +69,14 @@ async fn unreadable_type_is_empty_only_for_tenants_that_ask_and_only_until_a_gra
     let list = reply.json()?;
     assert_eq!((reply.header("x-tenantmux-source"), &list["items"]), (Some("empty"), &json!([])));
     assert!(list["kind"] == "ServiceList" && revision(&list)? > 0, "{list}");
-    let watch = follow(&client, SERVICES).await?;
+    let mut watch = follow(&client, SERVICES).await?;
     assert_eq!(feed(&proxy, "services").await?, None);
     assert_eq!(other.client(&proxy).get(SERVICES).send().await?.status, 403);
     assert_eq!(client.get(&other.config_maps()).send().await?.status, 403);
     assert_eq!(client.get("/apis/missing.example.com/v1/things").send().await?.status, 404);
 
     cluster.grant(&team.account, Some("default"), &[Rule::read(&["services"]).names(&["kubernetes"])]).await?;
-    expect_end(watch, Some(410)).await?;
+    expect_added(&mut watch, "kubernetes").await?;
     let list = in_busy_cluster(cluster, eventually("the new view", || client.get(SERVICES).json())).await?;
     assert_eq!(listed(&list, "name"), ["kubernetes"]);
     Ok(())

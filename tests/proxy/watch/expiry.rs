@@ -1,4 +1,4 @@
-//! A change of scope ends exactly the watches that it concerns, with a 410 and no made-up event.
+//! A change of scope touches exactly the watches that it concerns. Those that cannot adopt it get a 410.
 
 use std::time::{Duration, Instant};
 
@@ -7,14 +7,15 @@ use serde_json::json;
 use testbed::{Rule, Subject, eventually};
 
 use crate::scene::{CONFIG_MAPS, Scene, config_maps, expect_expiry, expect_status, list_and_watch, stream_list};
+use crate::shares::support::{RELIST, expect_changes};
 
 /// The promise is 1 s. The rest is for a loaded machine, and still well short of any periodic check.
 const PROMPTLY: Duration = Duration::from_secs(5);
 
 #[tokio::test]
-async fn an_informer_follows_a_grant_and_a_revocation() -> Result<()> {
+async fn an_informer_that_must_list_again_follows_a_grant_and_a_revocation() -> Result<()> {
     let scene = Scene::new().await?;
-    let proxy = scene.proxy().await?;
+    let proxy = crate::proxy().config(RELIST).start(scene.cluster).await?;
     let alice = proxy.client(&scene.alice.token);
     let (_, watch) = list_and_watch(&alice, CONFIG_MAPS).await?;
 
@@ -44,7 +45,7 @@ async fn every_way_to_lose_a_right_ends_its_watches_even_if_no_object_differs() 
     let scene = Scene::new().await?;
     let (cluster, admin) = (scene.cluster, scene.cluster.admin());
     let empty = cluster.namespace("empty").await?;
-    let proxy = scene.proxy().await?;
+    let proxy = crate::proxy().config(RELIST).start(cluster).await?;
     let alice = proxy.client(&scene.alice.token);
     let group = Subject::Group(format!("system:serviceaccounts:{}", scene.a));
     let named = json!({"rules": Rule::read(&["configmaps"]).names(&["one"]).to_json().collect::<Vec<_>>()});
@@ -93,7 +94,7 @@ async fn other_rbac_changes_leave_a_watch_alone() -> Result<()> {
 
     // The other two do not cover `b`.
     scene.let_alice_read(b, &["configmaps"]).await?;
-    expect_expiry(merged).await?;
+    expect_changes(&mut merged, &["ADDED of-b"]).await?;
     cluster.config_map(a, "second").await?;
     for mut watch in [namespaced, selected] {
         assert_eq!([watch.change().await?.name(), watch.change().await?.name()], ["first", "second"]);

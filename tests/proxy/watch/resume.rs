@@ -7,6 +7,7 @@ use testbed::{Next, Rule, Subject, unique};
 use crate::scene::{
     CONFIG_MAPS, Scene, config_maps, expect_expiry, expect_status, list_and_watch, names, resume, revision, stream_list,
 };
+use crate::shares::support::expect_changes;
 
 #[tokio::test]
 async fn a_client_that_was_away_during_a_change_of_its_view_must_list_again() -> Result<()> {
@@ -61,9 +62,9 @@ async fn a_resume_just_after_a_change_is_accepted_and_later_gets_one_410() -> Re
     let scene = Scene::new().await?;
     let proxy = scene.proxy().await?;
     let (alice, elsewhere) = (proxy.client(&scene.alice.token), proxy.client(&scene.alice.token));
-    let (_, watch) = list_and_watch(&alice, CONFIG_MAPS).await?;
+    let (_, mut watch) = list_and_watch(&alice, CONFIG_MAPS).await?;
     scene.let_alice_read(&scene.b, &["configmaps"]).await?;
-    expect_expiry(watch).await?;
+    expect_changes(&mut watch, &["ADDED of-b"]).await?;
 
     // A replica that has not applied the change yet could have handed out this revision.
     let doubtful = scene.tick().await?;
@@ -154,12 +155,12 @@ async fn a_config_change_counts_as_a_change_of_view_for_those_whose_view_it_alte
     let proxy = crate::proxy().config("{}").start(scene.cluster).await?;
     let (alice, bob) = (proxy.client(&scene.alice.token), proxy.client(&scene.bob.token));
     let before = revision(&alice.get(CONFIG_MAPS).json().await?)?;
-    let ((_, narrowed), (_, mut other)) =
+    let ((_, mut narrowed), (_, mut other)) =
         (list_and_watch(&alice, CONFIG_MAPS).await?, list_and_watch(&bob, CONFIG_MAPS).await?);
 
     let tenant = json!({"name": "a", "match": {"users": [scene.alice.user_name()]}, "namespaces": [scene.a]});
     proxy.write_config(&json!({"tenants": [tenant]}).to_string())?;
-    expect_expiry(narrowed).await?;
+    expect_changes(&mut narrowed, &["LOST of-b"]).await?;
     expect_expiry(resume(&alice, CONFIG_MAPS, before).await?).await?;
     scene.cluster.config_map(&scene.b, "new").await?;
     assert_eq!(other.change().await?.name(), "new");

@@ -1,0 +1,8 @@
+//! A change of share reaches an open cluster-wide watch as events.
+
+mod causes;
+mod fallbacks;
+mod forms;
+mod order;
+mod resumes;
+pub mod support;
