@@ -53,3 +53,22 @@ async fn neighbours_event_overtakes_those_behind_costly_selectors() -> Result<()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_values_of_selectors_count_against_their_tenant() -> Result<()> {
+    let Blobs { cluster, greedy, quiet, bulk } = &Blobs::new().await?;
+    let proxy = crate::proxy().config("defaults: {limits: {bufferedBytes: 1Mi}}\n").start(cluster).await?;
+    let values: Vec<_> = (0..1500).map(|number| number.to_string()).collect();
+    let selector = escape(&format!("key in ({})", values.join(",")));
+    let target = format!("{}?watch=1&resourceVersion=0&labelSelector={selector}", bulk.of(greedy));
+    let (client, mut watches) = (greedy.client(&proxy), Vec::new());
+    while watches.len() < 20
+        && let Ok(watch) = client.watch(&target).await
+    {
+        watches.push(watch);
+    }
+
+    assert!((5..20).contains(&watches.len()), "{} watches were accepted", watches.len());
+    assert_eq!(metric(&proxy, "refusals_total", &[("reason", "buffered_bytes")]).await?, 1);
+    list_from("memory", &quiet.client(&proxy), &bulk.of(quiet)).await.map(drop)
+}

@@ -3,6 +3,7 @@
 mod causes;
 mod fallbacks;
 mod forms;
+mod inexact;
 mod order;
 mod resumes;
 pub mod support;

@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use testbed::{Next, PATIENCE};
 
-use super::support::{LONG_WINDOW, Lagging, expect_bookmark, expect_changes, expect_expiry_in_the_end, expect_unordered};
+use super::support::{
+    LONG_WINDOW, Lagging, expect_bookmark, expect_changes, expect_expiry_in_the_end, expect_unordered,
+};
 use crate::scene::{CONFIG_MAPS, SOURCE, Scene, list_and_watch, resume, revision};
 use crate::tenants::support::{in_busy_cluster, metric};
 
