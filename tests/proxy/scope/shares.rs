@@ -117,8 +117,9 @@ async fn a_type_that_the_proxy_may_not_read_is_forwarded_and_never_empty() -> Re
     }
     let (listed, watch) = stream_list(&alice, &widgets.within(a)).await?;
     assert_eq!((listed, watch.header(SOURCE)), (vec!["widget".to_owned()], None));
-    let merged = alice.get(&format!("{}?watch=1", widgets.all())).send().await?;
-    assert!(expect_status(&merged, 403)?.contains("the proxy's own account may not read it"));
+    let mut merged = alice.watch(&format!("{}?watch=1", widgets.all())).await?;
+    assert_eq!(merged.header(SOURCE), Some("upstream"));
+    assert_eq!(merged.change().await?.name(), "widget");
 
     let other = alice.get(&format!("{CONFIG_MAPS}?resourceVersion=0")).send().await?;
     assert_eq!((names(&other.json()?), other.header(SOURCE)), (vec!["of-a".to_owned()], Some("memory")));

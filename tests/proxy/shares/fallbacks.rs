@@ -4,8 +4,11 @@ use anyhow::Result;
 use serde_json::json;
 use testbed::Rule;
 
-use super::support::{LONG_WINDOW, RELIST, expect_changes};
-use crate::scene::{CONFIG_MAPS, Scene, expect_expiry, expect_status, list_and_watch, resume, revision, stream_list};
+use super::support::{LONG_WINDOW, RELIST, SHORT_WINDOW, expect_changes};
+use crate::scene::{
+    CONFIG_MAPS, Flow, Interceptor, Scene, expect_expiry, expect_status, list_and_watch, resume, revision, stream_list,
+};
+use crate::tenants::support::await_metric;
 
 #[tokio::test]
 async fn a_tenant_that_asks_to_list_again_gets_no_made_up_event() -> Result<()> {
@@ -53,6 +56,21 @@ async fn a_part_that_cannot_be_watched_ends_the_watch_and_refuses_a_streaming_li
     let refusal = expect_status(&alice.get(&format!("{CONFIG_MAPS}?{streaming}")).send().await?, 403)?;
     assert!(refusal.contains(&scene.b), "{refusal}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_that_learns_of_a_change_after_its_window_makes_up_no_event() -> Result<()> {
+    let scene = Scene::new().await?;
+    let (upstream, flow) =
+        Interceptor::gating(scene.cluster, "/apis/rbac.authorization.k8s.io/v1/rolebindings").await?;
+    let proxy = upstream.proxy().config(SHORT_WINDOW).start(scene.cluster).await?;
+    let (_, watch) = list_and_watch(&proxy.client(&scene.alice.token), CONFIG_MAPS).await?;
+
+    flow.send_replace(Flow::Held);
+    scene.let_alice_read(&scene.b, &["configmaps"]).await?;
+    await_metric(&proxy, "rbac_staleness_seconds", &[], 12..).await?;
+    flow.send_replace(Flow::Open);
+    expect_expiry(watch).await
 }
 
 #[tokio::test]

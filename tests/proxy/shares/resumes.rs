@@ -5,12 +5,10 @@ use futures_util::future::try_join_all;
 use testbed::{Next, PATIENCE};
 
 use super::support::{
-    LONG_WINDOW, Lagging, expect_bookmark, expect_changes, expect_expiry_in_the_end, expect_unordered,
+    LONG_WINDOW, Lagging, SHORT_WINDOW, expect_bookmark, expect_changes, expect_expiry_in_the_end, expect_unordered,
 };
 use crate::scene::{CONFIG_MAPS, SOURCE, Scene, list_and_watch, resume, revision};
 use crate::tenants::support::{in_busy_cluster, metric};
-
-const SHORT_WINDOW: &str = "authorization: {stalenessBound: 6s}\n";
 
 #[tokio::test]
 async fn a_client_that_is_cut_off_half_way_must_list_again_on_any_replica() -> Result<()> {

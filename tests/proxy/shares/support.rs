@@ -9,6 +9,7 @@ use crate::scene::{CONFIG_MAPS, Flow, Interceptor, Scene, Widgets, list_and_watc
 
 pub const ACCESS_LOST: &str = "tenantmux/access-lost";
 pub const RELIST: &str = "defaults: {shareChanges: relist}\n";
+pub const SHORT_WINDOW: &str = "authorization: {stalenessBound: 6s}\n";
 /// No machine is slow enough for this window to close during a test.
 pub const LONG_WINDOW: &str = "authorization: {stalenessBound: 2m}\n";
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Proxy, Rule, Signal, eventually};
 
-use super::support::{CONFIG_MAPS, Team, expect_end, follow, reloading, text};
+use super::support::{CONFIG_MAPS, Team, expect_end, follow, reloading, resume, revision, text};
 
 const LOG: &str = "audit.jsonl";
 
@@ -100,9 +100,12 @@ async fn each_watch_is_logged_with_the_true_reason_for_its_end() -> Result<()> {
     let (team, other) = Team::pair(cluster).await?;
     let proxy = crate::proxy().flags(["--audit-log", LOG, "--drain-period=1s"]).start(cluster).await?;
     let client = team.client(&proxy);
+    // The first watch starts the feed, whose history begins after this write.
+    let before_history = revision(&cluster.config_map(&other.namespace, "early").await?)?;
+    cluster.config_map(&other.namespace, "later").await?;
     let watches = [
         ("timeout", client.watch(&format!("{CONFIG_MAPS}?watch=1&timeoutSeconds=1")).await?),
-        ("too_old", client.watch(&format!("{}?watch=1&resourceVersion=1", team.config_maps())).await?),
+        ("too_old", resume(&client, CONFIG_MAPS, before_history).await?),
         ("client_gone", follow(&client, CONFIG_MAPS).await?),
         ("scope_changed", follow(&client, CONFIG_MAPS).await?),
         ("draining", follow(&other.client(&proxy), CONFIG_MAPS).await?),

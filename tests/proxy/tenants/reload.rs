@@ -74,7 +74,7 @@ async fn new_narrowing_ends_a_forwarded_cluster_wide_watch() -> Result<()> {
     config["tenants"] = json!([team.entry(json!({"namespaces": [team.namespace]}))]);
     reconfigure(&proxy, &config).await?;
     expect_end(watch, None).await?;
-    assert_eq!(client.get(&target).stream().await?.status(), 403);
+    assert_eq!(client.watch(&target).await?.header("x-tenantmux-scope"), Some("merged"));
     cluster.create(&team.secrets(), &json!({"metadata": {"name": "key"}})).await?;
     assert_eq!(named.change().await?.name(), "key");
     Ok(())

@@ -99,8 +99,9 @@ async fn type_marked_forward_is_never_held() -> Result<()> {
     assert_eq!(listed(&merged.json()?, "namespace"), [&*team.namespace]);
     expect_added(&mut client.watch(&format!("{}?watch=1", team.secrets())).await?, "key").await?;
 
-    let refused = client.get(&format!("{SECRETS}?watch=1")).send().await?;
-    assert!(refused.status == 403 && refused.text().contains("cache: forward"), "{refused}");
+    let mut watch = client.watch(&format!("{SECRETS}?watch=1")).await?;
+    assert_eq!(watch.header("x-tenantmux-source"), Some("upstream"));
+    assert_eq!(watch.change().await?.namespace(), team.namespace);
     assert_eq!(feed(&proxy, "secrets").await?, None);
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::scene::{
     CONFIG_MAPS, Flow, Interceptor, Scene, Verdict, expect_expiry, expect_status, list_and_watch, names, resume,
     revision,
 };
+use crate::shares::support::{LONG_WINDOW, expect_changes};
 
 #[tokio::test]
 async fn after_a_relist_only_watches_whose_objects_differ_are_ended() -> Result<()> {
@@ -40,9 +41,9 @@ async fn a_revocation_that_only_a_relist_shows_counts_like_any_other() -> Result
     let grant = scene.let_alice_read(&scene.b, &["configmaps"]).await?;
     let (upstream, flow) =
         Interceptor::gating(scene.cluster, "/apis/rbac.authorization.k8s.io/v1/rolebindings").await?;
-    let proxy = upstream.proxy().start(scene.cluster).await?;
+    let proxy = upstream.proxy().config(LONG_WINDOW).start(scene.cluster).await?;
     let alice = proxy.client(&scene.alice.token);
-    let (_, alices) = list_and_watch(&alice, CONFIG_MAPS).await?;
+    let (_, mut alices) = list_and_watch(&alice, CONFIG_MAPS).await?;
     let (_, mut bobs) = list_and_watch(&proxy.client(&scene.bob.token), CONFIG_MAPS).await?;
 
     flow.send_replace(Flow::Held);
@@ -50,7 +51,7 @@ async fn a_revocation_that_only_a_relist_shows_counts_like_any_other() -> Result
     let before_relist = scene.tick().await?;
     scene.tick().await?;
     flow.send_replace(Flow::Expired);
-    expect_expiry(alices).await?;
+    expect_changes(&mut alices, &["LOST of-b"]).await?;
     scene.cluster.config_map(&scene.b, "new").await?;
     assert_eq!(bobs.change().await?.name(), "new");
     expect_expiry(resume(&alice, CONFIG_MAPS, before_relist).await?).await?;

@@ -136,6 +136,8 @@ async fn measure_barriers(lab: &Lab<'_>, side: &Side<'_>, tenant: &Tenant, names
     side.warm(tenant, &[PODS]).await?;
     let (client, mut delays) = (side.client(tenant), Vec::new());
     for namespace in namespaces {
+        // The cluster moves on, and the feed of Pods does not.
+        lab.create(&SECRETS.path(&tenant.namespace), &SECRETS.minimal()?).await?;
         let list = client.get(&PODS.cluster_wide_path()).send().await?.ok()?;
         let follower = [Follower::open(&client, PODS, resource_version(&list.body)?).await?];
         let events = witness(lab, tenant, 1, bind(lab, tenant, namespace)).await?;
