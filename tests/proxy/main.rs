@@ -9,6 +9,7 @@ mod hardening;
 mod identity;
 mod monitoring;
 mod neighbours;
+mod released;
 mod scene;
 mod scope;
 mod shares;

@@ -2,7 +2,7 @@
 
 mod pod;
 mod rbac;
-mod release;
+pub mod release;
 mod values;
 
 use anyhow::{Result, ensure};

@@ -37,8 +37,7 @@ async fn types_that_are_left_out_are_forwarded() -> Result<()> {
     let list = client.get("/api/v1/secrets").send().await?.ok()?;
     assert_eq!(list.header("x-tenantmux-source"), Some("upstream"));
     assert_eq!(list.json()?["items"][0]["metadata"]["name"], "key");
-    let merged = client.get("/api/v1/secrets?watch=1").send().await?;
-    assert!(merged.text().contains("the proxy's own account may not read it"), "{merged}");
+    assert_eq!(client.watch("/api/v1/secrets?watch=1").await?.change().await?.name(), "key");
     assert_eq!(pod.metrics().await?.count("tenantmux_feed_objects", &[("resource", "secrets")]), 0);
 
     for (target, status) in [

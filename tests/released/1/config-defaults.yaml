@@ -1,0 +1,38 @@
+# Every setting at its default. The proxy behaves the same with no config file at all.
+# Validate a file with: tenantmux check --config FILE
+
+# See tenants.yaml. A caller that matches no entry still works: RBAC alone decides what it sees.
+tenants: []
+
+# For every tenant, listed or not, where it sets nothing itself.
+defaults:
+  unreadable: forbidden      # or empty
+  limits:                    # per tenant and replica; past one, the answer is 429
+    watches: 10000
+    requestsPerSecond: 1000
+    burst: 5000              # if left out, five times requestsPerSecond
+    concurrentLists: 1000
+    bufferedBytes: 256Mi
+
+# Keys are RESOURCE or RESOURCE.GROUP. "*" is every type without a key of its own.
+resources:
+  "*": {cache: lazy}         # lazy, warm or forward
+
+cache:
+  maxTypes: 500              # types held at once
+  maxBytes: 2Gi              # objects held, over all types
+  idleTimeout: 10m           # a lazy type that nobody uses for this long is freed
+  historyBytes: 32Mi         # recent events kept per type, for watches that resume
+  watchBacklogBytes: 16Mi    # a watch that falls this far behind is closed
+
+authorization:
+  confirm: false             # true: the API server confirms each local "yes"
+  stalenessBound: 10s        # with RBAC older than this, reads from memory get 503
+
+authentication:
+  audience: tenantmux        # of tokens from `tenantmux kubeconfig --proxy-only`
+  reviewInterval: 30s        # how long a TokenReview's answer is trusted
+  jwt: []                    # see oidc.yaml
+
+# Keep the last line: a reload then refuses any file that was cut short before it.
+...
