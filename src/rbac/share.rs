@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use aws_lc_rs::digest;
+use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
 use super::names::Names;
@@ -23,12 +24,16 @@ pub struct Share {
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     namespaces: Vec<(String, Names)>,
     #[serde(skip)]
-    digest: Memo,
+    memo: Memo,
 }
 
 /// No part of its owner's value, so a clone starts without it.
 #[derive(Debug, Default)]
-struct Memo(OnceLock<u64>);
+struct Memo {
+    digest: OnceLock<u64>,
+    /// The last question to `unlike`, and its answer. All of a tenant's watches ask the same.
+    unlike: Mutex<Option<(Weak<Share>, Arc<Share>)>>,
+}
 
 impl Clone for Memo {
     fn clone(&self) -> Self {
@@ -53,7 +58,7 @@ impl Share {
         let beyond = namespaces.into_iter().map(|(namespace, names)| (namespace, names.without(&everywhere)));
         let mut namespaces: Vec<_> = beyond.filter(|(_, names)| !names.is_empty()).collect();
         namespaces.shrink_to_fit();
-        Self { everywhere, within: None, namespaces, digest: Memo::default() }
+        Self { everywhere, within: None, namespaces, memo: Memo::default() }
     }
 
     pub fn everything() -> Self {
@@ -110,7 +115,7 @@ impl Share {
             Names::Only(names) if are_namespaces => Arc::make_mut(names).retain(|name| patterns.matches(name)),
             everywhere => self.within = (!everywhere.is_empty()).then(|| patterns.clone()),
         }
-        Self { digest: Memo::default(), ..self }
+        Self { memo: Memo::default(), ..self }
     }
 
     /// The part in one namespace.
@@ -139,7 +144,7 @@ impl Share {
         let (start, end) = self.position(namespace).map_or_else(|gap| (gap, gap), |found| (found, found + 1));
         let entry = (!names.is_empty()).then(|| (namespace.to_owned(), names));
         let namespaces = [&self.namespaces[..start], entry.as_slice(), &self.namespaces[end..]].concat();
-        Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, digest: Memo::default() }
+        Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, memo: Memo::default() }
     }
 
     /// What this holds and `other`, which is narrowed alike, lacks.
@@ -152,16 +157,21 @@ impl Share {
     }
 
     /// A part of this share outside of which `other` holds all that it does. It costs no more than a comparison.
-    pub fn unlike(self: &Arc<Self>, other: &Self) -> Arc<Self> {
+    pub fn unlike(self: &Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
         if (&self.everywhere, &self.within) != (&other.everywhere, &other.within) {
             return self.clone();
+        }
+        let mut last = self.memo.unlike.lock();
+        if let Some((_, part)) = last.as_ref().filter(|(asked, _)| asked.as_ptr() == Arc::as_ptr(other)) {
+            return part.clone();
         }
         let mut others = other.namespaces.iter().peekable();
         let differing = self.namespaces.iter().filter(|entry| {
             while others.next_if(|other| other.0 < entry.0).is_some() {}
             others.next_if_eq(entry).is_none()
         });
-        Arc::new(Self::new(Names::default(), differing.cloned().collect()))
+        let part = Arc::new(Self::new(Names::default(), differing.cloned().collect()));
+        last.insert((Arc::downgrade(other), part)).1.clone()
     }
 
     /// The share as the requests that read it: a namespace and a name, either of which is empty for "all".
@@ -196,7 +206,7 @@ impl Share {
 
     /// The same on every replica.
     pub fn digest(&self) -> u64 {
-        *self.digest.0.get_or_init(|| {
+        *self.memo.digest.get_or_init(|| {
             let hash = digest::digest(&digest::SHA256, self.to_json().as_bytes());
             hash.as_ref()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte))
         })

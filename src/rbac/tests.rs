@@ -166,7 +166,7 @@ fn odd_metadata_still_grants_and_an_unreadable_object_does_not() {
 #[test]
 fn the_unlike_part_holds_all_that_the_other_share_lacks() {
     for_all((shares(), shares()), |((left, left_set), (right, right_set))| {
-        let part = members(&std::sync::Arc::new(left).unlike(&right));
+        let part = members(&std::sync::Arc::new(left).unlike(&right.into()));
         assert!((&left_set - &right_set).is_subset(&part) && part.is_subset(&left_set));
     });
 }
