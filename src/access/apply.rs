@@ -92,10 +92,11 @@ impl Access {
     }
 
     /// A right that came and went before a list has left no trace, though another replica or the server may have served it.
-    pub(super) fn note_list(&self, revision: u64) {
+    /// All that the list has skipped happened after `gap_began`.
+    pub(super) fn note_list(&self, revision: u64, gap_began: Instant) {
         self.change_world(
             |world| world.log.note_list(revision),
-            |state, _, ()| state.leases.all().for_each(|lease| lease.distrust_server()),
+            |state, _, ()| state.leases.all().for_each(|lease| lease.distrust_others(gap_began)),
         );
     }
 

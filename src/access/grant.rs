@@ -156,6 +156,8 @@ impl Viewed {
     /// Carries out the verdict on a resume, and returns whether it may be served.
     fn resume(&self, access: &Access, watch: &mut Watch, revision: u64, client: Option<Client>) -> bool {
         let voucher = client.and_then(|client| self.epoch.vouchers.redeem(client, revision));
+        // A watch that was open would have been ended by a list of RBAC.
+        let voucher = voucher.filter(|it| it.unvouched_resume.is_none() || revision >= access.world().log.listed());
         let vouched = voucher.is_some();
         watch.unvouched_resume = voucher.map_or(Some(Instant::now()), |voucher| voucher.unvouched_resume);
         let history = &self.standing.now().history;

@@ -64,7 +64,7 @@ impl Observer for Indexer {
                 access.tasks.vital("a probe after a restore", async move { drop(feed.probe().await) });
             }
         } else {
-            access.note_list(revision);
+            access.note_list(revision, access.health.moment_before(self.feed, None));
         }
     }
 

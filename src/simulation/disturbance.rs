@@ -39,6 +39,9 @@ impl Disturber {
     }
 
     pub fn act(&mut self) {
+        if self.network.state().favours_transitions && self.random.bool() {
+            return self.write_binding();
+        }
         let replica = self.random.usize(..REPLICAS);
         match self.random.u32(..100) {
             0..50 => self.write_object(),

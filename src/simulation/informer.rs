@@ -217,7 +217,8 @@ impl Informer {
 
     async fn follow(&mut self, mut body: Body, initial: &mut Option<(Objects, u64)>) -> Result<(), Failed> {
         let cut_at = Instant::now() + millis(&mut self.random, 0..8000);
-        let mut cut_at = if self.is_unlucky(2) { cut_at } else { cut_at + Duration::from_secs(3600) };
+        let once_in = if self.network.state().favours_transitions { 8 } else { 2 };
+        let mut cut_at = if self.is_unlucky(once_in) { cut_at } else { cut_at + Duration::from_secs(3600) };
         let mut buffer = Vec::new();
         loop {
             self.store.lock().watching = initial.is_none();

@@ -116,6 +116,19 @@ async fn a_grant_that_came_and_went_within_a_relist_still_expires_resumes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_grant_that_came_and_went_within_a_relist_ends_a_watch_that_brought_it_along() {
+    let script = Script::begin(0);
+    script.at(6.5).await.steer(Some(1), 2);
+    script.at(12.5).await.network.stall(0, &[Kind::RoleBinding], script.second(20.0));
+    script.bind("b", true);
+    script.at(14.4).await.steer(Some(0), 600);
+    script.at(19.0).await.assert_holds(&["a/x", "b/x"]);
+    script.bind("b", false);
+    script.network.break_watches(0, &[Kind::RoleBinding], Break::Expire);
+    script.assert_converges().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_rbac_watch_stops_lists_within_the_bound() {
     let script = Script::begin(0);
     script.steer(None, 2);

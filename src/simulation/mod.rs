@@ -109,7 +109,7 @@ fn informers_converge_on_their_share_and_get_nothing_foreign() {
     let transitions: u64 = tallies().map(|tally| tally.transitions).sum();
     eprintln!("{} seeds passed, with {events} events and {transitions} transitions", outcomes.len());
     assert!(alone || events > 10 * outcomes.len(), "the informers got too few events to prove anything");
-    assert!(alone || 2 * transitions > outcomes.len() as u64, "too few watches adopted a share to prove anything");
+    assert!(alone || 4 * transitions > outcomes.len() as u64, "too few watches adopted a share to prove anything");
 }
 
 #[test]

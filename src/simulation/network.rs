@@ -51,6 +51,8 @@ pub struct State {
     /// Whether the cache is so small that watches may need upstream watches of their own.
     pub may_relay: bool,
     pub transitions: [u64; REPLICAS],
+    /// Makes grants and revocations common and lost connections rare, so that many watches live to adopt a share.
+    pub favours_transitions: bool,
     pub steering: Option<Steering>,
     pub violation: Option<String>,
 }

@@ -42,6 +42,7 @@ pub struct Tally {
 pub async fn run(seed: u64) -> Result<Tally, String> {
     let mut random = Rng::with_seed(seed);
     let network = Arc::new(Network::default());
+    network.state().favours_transitions = seed.is_multiple_of(3);
     let mut disturber = Disturber::new(network.clone(), random.fork());
     disturber.populate();
     tokio::spawn(renew_lease(network.clone(), millis(&mut random, 2000..10_000)));
@@ -164,6 +165,7 @@ pub fn start_informer(
 ) -> (Interest, Arc<Mutex<Store>>) {
     note!("informer {id}: {habits:?}");
     let Habits { interest, start, balances_requests } = habits;
+    let balances_requests = balances_requests && !network.state().favours_transitions;
     let (user, replicas, patience) = (interest.user, replicas.clone(), pick(random, &[4, 20, 60]));
     let client = Client { user, replicas, balances_requests, connection: None, random: random.fork() };
     let (network, store, random) = (network.clone(), Arc::<Mutex<Store>>::default(), random.fork());

@@ -135,8 +135,12 @@ impl Lease {
         }
     }
 
-    /// The server's "yes" may have rested on a binding whose coming and going the index has missed.
-    pub(in crate::access) fn distrust_server(&self) {
+    /// The server's "yes", or what a resuming client got from another replica, may have rested on a binding whose coming
+    /// and going the index has missed.
+    pub(in crate::access) fn distrust_others(&self, gap_began: Instant) {
+        if self.watch().is_some_and(|watch| watch.unvouched_resume.is_some_and(|at| at >= gap_began)) {
+            self.end();
+        }
         if let Some(right) = self.right().filter(|right| !right.by_rbac.load(Relaxed)) {
             right.reviewed.store(false, Relaxed);
             if right.request.verb == "watch" {
