@@ -252,6 +252,7 @@ impl Feeds {
                     && runner::take_back(&feed, &namespace, room).await.is_some()
                 {
                     tracing::info!(resource = %feed.kind.key, ?namespace, "a namespace is cached again");
+                    self.room.keep_limit();
                 }
             }
         }

@@ -237,6 +237,8 @@ impl Informer {
             if self.is_unlucky(if memchr::memchr_iter(b'\n', &data).count() > 1 { 4 } else { 12 }) {
                 // The proxy takes all of this chunk for delivered.
                 (arrived, cut_at) = (self.random.usize(..=arrived), Instant::now());
+                // Only a lost connection loses data, even if the watch had nothing more to send.
+                self.client.connection = None;
             }
             buffer.extend_from_slice(&data[..arrived]);
             while let Some(end) = memchr::memchr(b'\n', &buffer) {

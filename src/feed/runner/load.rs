@@ -56,7 +56,9 @@ pub(in crate::feed) async fn take_back(feed: &Feed, namespace: &str, room: usize
     let (revision, as_table) = (feed.stats().position, feed.presentation().columns.is_some());
     let (mut objects, mut charge) = (Compartment::default(), Charge::new(feed.context.memory.clone()));
     let keep = |object: Object| {
-        let is_fit = object.is_readable() && objects.bytes + object.size() <= room;
+        // Others may have grown into the room meanwhile.
+        let free = feed.context.max_bytes().saturating_sub(feed.context.cached_bytes());
+        let is_fit = object.is_readable() && objects.bytes + object.size() <= room && object.size() <= free;
         objects.insert(Arc::new(object));
         charge.set(objects.bytes);
         is_fit.then_some(()).ok_or_else(|| UpstreamError::unavailable("it still cannot be held"))
