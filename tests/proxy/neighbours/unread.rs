@@ -76,9 +76,11 @@ async fn unread_initial_states_stay_within_the_budget() -> Result<()> {
     leave_unread(2, 400_000, |blobs, _| format!("{}?watch=1&resourceVersion=0", blobs.bulk.everywhere())).await
 }
 
+/// The object fits in the upstream window. A larger one would keep a seat in the API server's priority level for
+/// ServiceAccounts, which the other tests and their proxies need.
 #[tokio::test]
 async fn unread_forwarded_objects_stay_within_the_budget() -> Result<()> {
-    leave_unread(1, 300_000, |blobs, name| format!("{}/{name}", blobs.bulk.of(&blobs.greedy))).await
+    leave_unread(1, 200_000, |blobs, name| format!("{}/{name}", blobs.bulk.of(&blobs.greedy))).await
 }
 
 /// Such a response is finished as far as its handler can tell, and waits in the connection's send buffer.
