@@ -50,7 +50,10 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
         bulk("revoking", changes, async |n| lab.unbind(&coming[n], &cast.tenant.namespace).await).await?;
         measure_barriers(lab, side, &tenants[1], &coming[..barriers]).await
     })
-    .await
+    .await?;
+    // At the tiny scale scenarios share a cluster, and `informer-cost` counts its Pods.
+    let remove_pods = async |n: usize| lab.admin.delete(&PODS.path(&moving[n])).send().await?.ok().map(drop);
+    bulk("deleting Pods", moving.len(), remove_pods).await.map(drop)
 }
 
 async fn bind(lab: &Lab<'_>, tenant: &Tenant, namespace: &str) -> Result<()> {
