@@ -1,6 +1,9 @@
 //! `Status`, the form of every error that the proxy makes.
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    time::Duration,
+};
 
 use http::{HeaderValue, Response, StatusCode, header};
 use serde::Deserialize;
@@ -29,6 +32,13 @@ impl Status {
 
     pub fn because(self, cause: &'static str) -> Self {
         Self { cause, ..self }
+    }
+
+    pub fn retry_after(self, delay: Duration) -> Self {
+        let mut details = self.details.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
+        let seconds = delay.as_secs().saturating_add((delay.subsec_nanos() > 0).into());
+        details.insert("retryAfterSeconds".to_owned(), seconds.into());
+        self.with_details(details.into())
     }
 
     pub fn bad_request(message: impl Display) -> Self {
@@ -118,7 +128,10 @@ impl Status {
                 Self { code: StatusCode::from_u16(stated).unwrap_or(code), message, cause: "upstream", reason, details }
             }
             Err(_) if code == StatusCode::NOT_FOUND => Self::not_found(),
-            Err(_) => Self::new(code, "", "upstream", String::from_utf8_lossy(&body[..body.len().min(512)]).trim()),
+            Err(_) => {
+                let reason = if code == StatusCode::TOO_MANY_REQUESTS { "TooManyRequests" } else { "" };
+                Self::new(code, reason, "upstream", String::from_utf8_lossy(&body[..body.len().min(512)]).trim())
+            }
         }
     }
 

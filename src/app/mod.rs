@@ -48,6 +48,7 @@ pub struct Options {
     pub max_connections: usize,
     pub max_header_bytes: u32,
     pub handshake_timeout: Duration,
+    pub upstream_max_connection_age: Duration,
     pub drain_delay: Duration,
     pub drain_period: Duration,
 }
@@ -60,8 +61,8 @@ async fn run_with(options: Options, connect: impl FnOnce(Arc<Pool>) -> Upstream)
     let (config_file, config) = options.config.map(ConfigFile::open).transpose()?.unzip();
     let tls = Arc::new(Tls::new(options.tls)?);
     let mut settings = SettingsSource::new(options.kubeconfig);
-    let pool = Arc::new(Pool::new(settings.load().await?));
     let metrics = Arc::new(Metrics::new());
+    let pool = Arc::new(Pool::new(settings.load().await?, options.upstream_max_connection_age, metrics.clone()));
     let audit = AuditLog::open(options.audit_log, &metrics)?;
     let (socket, admin_socket) = (bind(options.listen, "--listen")?, bind(options.admin_listen, "--admin-listen")?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

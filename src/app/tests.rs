@@ -55,6 +55,7 @@ async fn a_crashed_feed_starts_again_and_a_crashed_rbac_feed_stops_the_proxy() -
         max_connections: 100,
         max_header_bytes: 65536,
         handshake_timeout: PATIENCE,
+        upstream_max_connection_age: Duration::from_secs(300),
         drain_delay: Duration::ZERO,
         drain_period: Duration::ZERO,
     };

@@ -61,6 +61,9 @@ pub struct Args {
     /// The limit for a TLS handshake, and again for the first request's headers
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = time_limit)]
     handshake_timeout: Duration,
+    /// An older connection to the API server gets no new requests, so that load spreads over the servers
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = connection_age)]
+    upstream_max_connection_age: Duration,
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -94,6 +97,10 @@ fn time_limit(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|limit| !limit.is_zero()).ok_or_else(|| "nothing can finish in no time".to_owned())
 }
 
+fn connection_age(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|age| age.as_secs() > 0).ok_or_else(|| "less than a second".to_owned())
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     logging::start()?;
     // Libraries' debug logs can hold headers, and so tokens.
@@ -115,6 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         max_connections: listener::make_room_for(args.max_connections.get()),
         max_header_bytes: args.max_header_bytes,
         handshake_timeout: args.handshake_timeout,
+        upstream_max_connection_age: args.upstream_max_connection_age,
         drain_delay: args.drain_delay,
         drain_period: args.drain_period,
     })

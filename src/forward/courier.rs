@@ -11,7 +11,7 @@ use crate::{
     api::{Body, RequestInfo, Status},
     call::{Call, Holdings, Route, Why},
     tenants::Usage,
-    upstream::{Lane, SendError, Upstream, UpstreamError},
+    upstream::{ACCEPTED, Lane, SendError, Upstream, UpstreamError},
 };
 
 #[derive(Clone)]
@@ -78,8 +78,7 @@ impl Courier {
 
     /// Clients give up on a 401 or 403, so one that concerns the proxy's own account becomes a 503.
     fn check_not_about_proxy(&self, call: &Call<'_>, response: &Response<Body>) -> Result<(), Status> {
-        // The server adds this header once it has accepted the proxy's credential and its impersonation.
-        let accepted = response.headers().contains_key("x-kubernetes-pf-flowschema-uid");
+        let accepted = response.headers().contains_key(ACCEPTED);
         let from_workload = call.info.is_some_and(|info| info.attributes.reaches_workload());
         match response.status() {
             _ if accepted || from_workload => Ok(()),

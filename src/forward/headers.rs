@@ -6,6 +6,7 @@ use crate::{
     api::{Body, Status, header_items},
     authn::without_token,
     call::{AUDIT_ID, Call},
+    upstream::Payer,
 };
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -30,8 +31,8 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
 
 /// The request as it goes upstream, but for the identity headers, which `Upstream::send_as` replaces last.
 pub(super) fn upstream_request(call: &Call<'_>, body: Body) -> Result<Request<Body>, Status> {
-    let request = Request::builder().method(&call.parts.method).uri(call.target).body(body);
-    let mut request = request.map_err(Status::bad_request)?;
+    let request = Request::builder().method(&call.parts.method).uri(call.target);
+    let mut request = request.extension(Payer(call.tenant.budget.clone())).body(body).map_err(Status::bad_request)?;
     let headers = request.headers_mut();
     headers.clone_from(&call.parts.headers);
     remove_hop_by_hop(headers);

@@ -1,10 +1,13 @@
 //! The ways in which a request to the API server fails.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode, header};
 
 use crate::api::Status;
+
+/// Priority and fairness asks for 32 s at most.
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// A request that got no answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -69,8 +72,12 @@ pub enum Refusal {
 }
 
 impl UpstreamError {
-    pub fn refused(code: StatusCode, body: &[u8]) -> Self {
-        let status = Status::from_upstream(code, body);
+    pub fn refused(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let mut status = Status::from_upstream(code, body);
+        // Priority and fairness answers in plain text, with the delay only in this header.
+        if let Some(seconds) = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()) {
+            status = status.retry_after(Duration::from_secs(seconds));
+        }
         let refusal = match status.code {
             StatusCode::BAD_REQUEST => Refusal::BadRequest,
             StatusCode::UNPROCESSABLE_ENTITY => Refusal::Invalid,
@@ -100,6 +107,13 @@ impl UpstreamError {
     /// Whether something that is stored may be the cause, as when the server cannot encode an object.
     pub fn may_be_about_content(&self) -> bool {
         matches!(self, Self::Unreadable(_) | Self::Refused(Refusal::Internal, _))
+    }
+
+    /// How long a server that is too busy wants to be left alone.
+    pub fn delay(&self) -> Option<Duration> {
+        let Self::Refused(Refusal::Throttled, status) = self else { return None };
+        let asked = Duration::from_secs(status.detail("retryAfterSeconds")?.as_u64()?);
+        Some(asked.clamp(Duration::from_secs(1), LONGEST_DELAY))
     }
 
     pub fn refusal(&self) -> Option<Refusal> {

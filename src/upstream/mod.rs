@@ -1,28 +1,38 @@
 //! Requests to the API server, as the proxy or as a caller.
 
+mod checkup;
+mod connection;
 mod error;
+mod link;
 mod pool;
 mod settings;
+mod upload;
 
-use std::{
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 pub use error::{Refusal, SendError, UpstreamError};
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+pub use link::Link;
+use parking_lot::Mutex;
 pub use pool::Pool;
 use serde::de::DeserializeOwned;
 pub use settings::SettingsSource;
+use tokio::time::{Instant, sleep_until};
+pub use upload::Payer;
 
+use self::settings::Dial;
 use crate::api::{Body, Identity, Status, empty_body, full_body, impersonation, read_body};
 
 pub const JSON: &str = "application/json";
+/// The server adds this header once it has accepted the proxy's credential and its impersonation.
+pub const ACCEPTED: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
 const USER_AGENT: &str = concat!("tenantmux/", env!("CARGO_PKG_VERSION"));
 /// For reviews and discovery, which a healthy server answers in milliseconds.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A review that the server has put off waits this long at most. Beyond that, its caller is told when to come back.
+const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);
 /// A page is 500 objects of at most a few megabytes, though far smaller in practice.
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
@@ -34,26 +44,46 @@ pub enum Lane {
     Stream,
     /// A new HTTP/1.1 connection.
     Upgrade,
+    /// Connections without the proxy's credential.
+    Anonymous,
 }
 
-/// Keeps a feed's requests on one connection, and so on one API server.
-#[derive(Clone, Default)]
-pub struct Affinity(Arc<AtomicU64>);
+impl Lane {
+    fn dial(&self) -> Dial {
+        match self {
+            Self::Feed(_) | Self::Call | Self::Stream => Dial::Http2,
+            Self::Upgrade => Dial::Http1,
+            Self::Anonymous => Dial::Anonymous,
+        }
+    }
+}
 
-/// Carries a request, whose URI is a path and query, with the proxy's credential. It sends it at most once.
+/// Keeps a feed's requests on one connection, and so on one API server, for as long as that is in service.
+#[derive(Clone, Default)]
+pub struct Affinity(Arc<Mutex<Link>>);
+
+/// Carries a request, whose URI is a path and query, with the proxy's credential. The server processes it at most once.
 pub trait Transport: Send + Sync {
     fn send(&self, lane: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>>;
 }
 
 #[derive(Clone)]
-pub struct Upstream(Arc<dyn Transport>);
+pub struct Upstream {
+    transport: Arc<dyn Transport>,
+    /// The server has asked for no review before this.
+    reviews_resume: Arc<Mutex<Instant>>,
+}
 
 impl Upstream {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self(transport)
+        Self { transport, reviews_resume: Arc::new(Mutex::new(Instant::now())) }
     }
 
-    /// The only way to send a request that the proxy did not write itself.
+    pub async fn send_anonymous(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+        self.transport.send(Lane::Anonymous, request).await
+    }
+
+    /// The only way to send a request that the proxy did not write itself with its credential.
     pub async fn send_as(
         &self,
         identity: &Identity,
@@ -61,7 +91,7 @@ impl Upstream {
         mut request: Request<Body>,
     ) -> Result<Response<Body>, SendError> {
         impersonation::apply(identity, request.headers_mut()).map_err(SendError::unsent)?;
-        self.0.send(lane, request).await
+        self.transport.send(lane, request).await
     }
 
     /// Opens a GET as `identity`, or as the proxy. Any answer but a success is an error.
@@ -75,7 +105,7 @@ impl Upstream {
         let request = own_request(Method::GET, target, accept, empty_body())?;
         let response = match identity {
             Some(identity) => self.send_as(identity, lane, request).await?,
-            None => self.0.send(lane, request).await?,
+            None => self.transport.send(lane, request).await?,
         };
         succeeded(response).await
     }
@@ -90,18 +120,34 @@ impl Upstream {
         path: &str,
         review: &serde_json::Value,
     ) -> Result<T, UpstreamError> {
-        let mut request = own_request(Method::POST, path, JSON, full_body(review.to_string()))?;
-        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-        within(CALL_TIMEOUT, async {
-            let response = self.0.send(Lane::Call, request).await?;
-            match response.status() {
-                StatusCode::CREATED => parse(&read_reply(response).await?.1),
-                code => Err(UpstreamError::unavailable(format!(
-                    "the API server answered {code} to the proxy's POST {path}"
-                ))),
+        let patience = Instant::now() + THROTTLE_PATIENCE;
+        loop {
+            let resume = *self.reviews_resume.lock();
+            if resume > patience {
+                let status = Status::too_many_requests("upstream", "the API server is throttling the proxy's reviews");
+                return Err(UpstreamError::Refused(Refusal::Throttled, status.retry_after(resume - Instant::now())));
+            } else if resume > Instant::now() {
+                sleep_until(resume).await;
+                continue;
             }
-        })
-        .await
+            let mut request = own_request(Method::POST, path, JSON, full_body(review.to_string()))?;
+            request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+            let (code, (headers, reply)) = within(CALL_TIMEOUT, async {
+                let response = self.transport.send(Lane::Call, request).await?;
+                Ok::<_, UpstreamError>((response.status(), read_reply(response).await?))
+            })
+            .await?;
+            if code == StatusCode::CREATED {
+                return parse(&reply);
+            }
+            let Some(delay) = UpstreamError::refused(code, &headers, &reply).delay() else {
+                return Err(UpstreamError::unavailable(format!(
+                    "the API server answered {code} to the proxy's POST {path}"
+                )));
+            };
+            let mut resume = self.reviews_resume.lock();
+            *resume = (*resume).max(Instant::now() + delay);
+        }
     }
 
     /// A starting server refuses everybody for a moment, so a refusal counts only if this is true.
@@ -126,7 +172,10 @@ async fn succeeded(response: Response<Body>) -> Result<Response<Body>, UpstreamE
         code if code.is_success() => Ok(response),
         // This is about the proxy's credential, and must not make a tenant give up on its own.
         StatusCode::UNAUTHORIZED => Err(UpstreamError::credential_refused()),
-        code => Err(UpstreamError::refused(code, &read_reply(response).await?.1)),
+        code => {
+            let (headers, reply) = read_reply(response).await?;
+            Err(UpstreamError::refused(code, &headers, &reply))
+        }
     }
 }
 

@@ -15,11 +15,26 @@ use kube_client::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::Instant};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{Layer, ServiceExt};
 
 use crate::{api::Body, files::WatchedFiles};
+
+/// What a connection is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dial {
+    Http2,
+    Http1,
+    /// HTTP/2, with no client certificate and no token.
+    Anonymous,
+}
+
+pub struct Dialled {
+    pub stream: TlsStream<TcpStream>,
+    /// From then on it must get no new request.
+    pub expires: Option<Instant>,
+}
 
 pub struct Settings {
     server: Uri,
@@ -63,7 +78,9 @@ impl Settings {
         })
     }
 
-    pub async fn connect(&self, http2: bool) -> anyhow::Result<TlsStream<TcpStream>> {
+    pub async fn connect(&self, dial: Dial) -> anyhow::Result<Dialled> {
+        ensure!(dial != Dial::Anonymous, "anonymous connections are not supported");
+        let http2 = dial != Dial::Http1;
         let socket = TcpStream::connect((host(&self.server), self.server.port_u16().unwrap_or(443))).await?;
         socket.set_nodelay(true)?;
         let tls = if http2 { &self.http2 } else { &self.http1 };
@@ -71,15 +88,18 @@ impl Settings {
         if http2 && stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             bail!("it does not offer HTTP/2");
         }
-        Ok(stream)
+        Ok(Dialled { stream, expires: None })
     }
 
+    /// The server has refused the credential of a request that was prepared at `sent`.
+    pub fn note_refused(&self, _sent: Instant) {}
+
     /// Adds the server's address and the proxy's credential. The path and query stay as they are, byte for byte.
-    pub async fn prepare(&self, mut request: Request<Body>, http2: bool) -> anyhow::Result<Request<Body>> {
+    pub async fn prepare(&self, mut request: Request<Body>, dial: Dial) -> anyhow::Result<Request<Body>> {
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         let target = format!("{}{target}", self.server.path().trim_end_matches('/'));
         let authority = self.server.authority().map_or("", |authority| authority.as_str());
-        if http2 {
+        if dial != Dial::Http1 {
             *request.uri_mut() = Uri::builder().scheme("https").authority(authority).path_and_query(target).build()?;
         } else {
             *request.uri_mut() = Uri::builder().path_and_query(target).build()?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -43,7 +43,10 @@ pub fn parse_event(kind: &ResourceType, as_table: bool, line: &[u8]) -> Result<U
         "MODIFIED" => Some(Change::Modified),
         "DELETED" => Some(Change::Deleted),
         "BOOKMARK" => None,
-        _ => return Err(UpstreamError::refused(StatusCode::INTERNAL_SERVER_ERROR, object.get().as_bytes())),
+        _ => {
+            let status = object.get().as_bytes();
+            return Err(UpstreamError::refused(StatusCode::INTERNAL_SERVER_ERROR, &HeaderMap::new(), status));
+        }
     };
     let object = if as_table {
         match parse::<Table<'_>>(object.get().as_bytes())?.rows.as_deref() {

@@ -1,0 +1,109 @@
+//! Leaving an API server that has lost etcd. It still answers pings, and its watches just fall silent.
+
+use std::{
+    future::pending,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use http::Method;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    connection::Connection,
+    own_request,
+    settings::{Dial, Settings},
+    upload::Upload,
+};
+use crate::api::{empty_body, read_body};
+
+/// Also the shortest life of a connection to a sick server.
+const TICK: Duration = Duration::from_millis(500);
+const MIN_SPACING: Duration = Duration::from_secs(1);
+/// For a connection with watches, unless a feed's probe has vouched for it.
+const ROUTINE: Duration = Duration::from_secs(5);
+/// The server gives each of its two checks of etcd 2 s, and one is enough.
+const TARGET: &str = "/readyz?exclude=etcd-readiness";
+const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
+/// The server repeats its last verdict on etcd for a moment.
+const RECOVERY: Duration = Duration::from_secs(2);
+
+/// What a connection carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cargo {
+    /// A sick server shows in their answers.
+    Calls,
+    /// They leave a retired connection by themselves.
+    Feeds,
+    /// They have to be cut, so that their clients come again.
+    Streams,
+}
+
+enum Verdict {
+    Healthy,
+    Sick,
+    Unknown,
+}
+
+/// Returns only if the connection is to be closed.
+pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, settings: Arc<ArcSwap<Settings>>) {
+    let mut checked: Option<Instant> = None;
+    // When this server was found sick, and when another was first seen healthy after that.
+    let mut illness: Option<(Instant, Option<Instant>)> = None;
+    loop {
+        sleep(TICK).await;
+        let Some(connection) = connection.upgrade().filter(|it| it.is_in_service() || cargo == Cargo::Streams) else {
+            return pending().await;
+        };
+        let (link, now) = (&connection.link, Instant::now());
+        if checked.is_some_and(|checked| now < checked + MIN_SPACING) {
+            continue;
+        }
+        let known = checked.max(link.vouched());
+        // The pool holds one reference until it drops a retired connection, and this is another.
+        let has_watches = cargo != Cargo::Calls && (connection.streams() > 1 || link.is_retired());
+        let is_due = link.take_doubt()
+            || illness.is_some()
+            || known.is_none_or(|known| has_watches && now > known + ROUTINE)
+            || *link.sightings().sick.lock() > known;
+        if !is_due {
+            continue;
+        }
+        let verdict = timeout(CHECK_TIMEOUT, check(&connection, &settings)).await;
+        checked = Some(Instant::now());
+        match verdict.ok().flatten().unwrap_or(Verdict::Unknown) {
+            Verdict::Healthy => {
+                link.vouch(now);
+                illness = None;
+            }
+            Verdict::Sick => {
+                let (since, alternative) = illness.get_or_insert_with(|| {
+                    tracing::debug!("an API server has lost etcd, so new requests take another connection");
+                    *link.sightings().sick.lock() = Some(now);
+                    link.retire();
+                    (Instant::now(), None)
+                });
+                // If all servers are in trouble, a stream has nowhere better to go.
+                if alternative.is_some_and(|seen| now > seen + RECOVERY) {
+                    return tracing::warn!("an API server has lost etcd, so its streams are cut");
+                }
+                *alternative = alternative.or(link.sightings().healthy.lock().filter(|seen| seen > since));
+            }
+            Verdict::Unknown => {}
+        }
+    }
+}
+
+async fn check(connection: &Arc<Connection>, settings: &ArcSwap<Settings>) -> Option<Verdict> {
+    let request = own_request(Method::GET, TARGET, "*/*", empty_body()).ok()?;
+    let (head, body) = settings.load_full().prepare(request, Dial::Http2).await.ok()?.into_parts();
+    let response = connection.send(head, &mut Upload::new(body, None)).await.ok()?;
+    // Its own slowness or failure is no reason for the next check.
+    connection.link.take_doubt();
+    if response.status().is_success() {
+        return Some(Verdict::Healthy);
+    }
+    let report = read_body(response.into_body(), 64 * 1024).await.ok()?;
+    memchr::memmem::find(&report, b"[-]etcd failed").map(|_| Verdict::Sick)
+}
