@@ -69,7 +69,7 @@ impl Audience {
             let notice = {
                 let mut inbox = self.inbox.lock();
                 let Some(notice) = inbox.notices.pop_front() else {
-                    inbox.notices.shrink_to(4);
+                    inbox.notices.shrink_to(1);
                     return inbox.roster = Some(roster);
                 };
                 inbox.weight -= weight(&notice);

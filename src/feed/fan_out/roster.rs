@@ -44,7 +44,8 @@ fn place(subscriber: &Arc<Subscriber>) -> (u64, usize) {
 
 #[derive(Default)]
 pub(super) struct Roster {
-    circles: BTreeMap<CircleId, Circle>,
+    /// Boxed, as the smallest tree has room for eleven, and most rosters have one.
+    circles: BTreeMap<CircleId, Box<Circle>>,
     by_scope: HashMap<usize, CircleId>,
     index: ByNamespace<CircleId>,
     last_id: u64,
@@ -92,7 +93,7 @@ impl Roster {
             steps += scope.namespaces().len();
             let bytes = BYTES_PER_NAMESPACE * scope.namespaces().len().saturating_sub(FREE_NAMESPACES);
             let charge = Charge::of(subscriber.watcher.budget.clone(), bytes);
-            Circle { scope: scope.clone(), members: Vec::with_capacity(1), _charge: charge }
+            Box::new(Circle { scope: scope.clone(), members: Vec::with_capacity(1), _charge: charge })
         });
         let index = circle.members.partition_point(|member| place(member) < place(subscriber));
         circle.members.insert(index, subscriber.clone());
@@ -101,7 +102,7 @@ impl Roster {
 
     fn remove(&mut self, subscriber: &Arc<Subscriber>, scope: &Scope) -> usize {
         let Some(id) = self.by_scope.get(&scope.address()).copied() else { return 1 };
-        if let Some(Circle { members, .. }) = self.circles.get_mut(&id)
+        if let Some(Circle { members, .. }) = self.circles.get_mut(&id).map(Box::as_mut)
             && let Ok(index) = members.binary_search_by_key(&place(subscriber), place)
         {
             members.remove(index);
@@ -116,7 +117,7 @@ impl Roster {
     }
 
     fn near(&self, namespace: &str) -> impl Iterator<Item = &Circle> {
-        self.index.near(namespace).filter_map(|id| self.circles.get(&id))
+        self.index.near(namespace).filter_map(|id| self.circles.get(&id).map(Box::as_ref))
     }
 
     async fn deliver(&self, delivery: &Arc<Delivery>, context: &Context, stint: &mut Stint<'_>) {
