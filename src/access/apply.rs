@@ -84,10 +84,11 @@ impl Access {
     }
 
     /// Takes the `revision` of a probe that was sent at `asked`.
-    pub(super) fn settle(&self, revision: u64, asked: Instant) {
+    pub(super) fn settle(self: &Arc<Self>, revision: u64, asked: Instant) {
         let mut state = self.state.lock();
         if state.unsettled.settle(revision, asked) {
             state.leases.end_doubted();
+            self.extend_timelines();
         }
     }
 
@@ -106,6 +107,7 @@ impl Access {
             |world| world.log.restart(revision),
             |state, _, ()| {
                 self.ledger.clear();
+                self.timelines.clear();
                 Views::forget_histories(&state.roster);
                 state.unsettled = Unsettled::default();
                 state.leases.all().for_each(|lease| lease.end());

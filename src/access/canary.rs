@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Access;
+use super::{Access, reviews::Answer};
 use crate::api::{Attributes, Identity};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -59,6 +59,6 @@ impl Access {
         let world = self.world();
         !world.config.authorization.confirm
             && world.index.allows(identity, request)
-            && self.reviews.ask(&world, identity, request).await.is_ok_and(|answer| !answer.allows())
+            && self.reviews.ask(&world, identity, request).await.and_then(Answer::allows).is_ok_and(|allowed| !allowed)
     }
 }

@@ -25,14 +25,18 @@ impl Access {
     pub async fn allows(&self, identity: &Arc<Identity>, request: &Attributes) -> Result<bool, Status> {
         let (is_holding, world) = (self.is_holding(), self.world());
         if is_holding {
-            Ok(self.reviews.ask(&world, identity, request).await?.allows())
+            self.reviews.ask(&world, identity, request).await?.allows()
         } else if !world.index.allows(identity, request) {
-            Ok(self.reviews.overrules_no(&world, identity, request).await?.allows())
+            self.reviews.overrules_no(&world, identity, request).await?.allows()
         } else if world.config.authorization.confirm {
             self.reviews.confirms_yes(&world, identity, request).await
         } else {
             Ok(true)
         }
+    }
+
+    pub async fn server_is_at_least(&self, minor: u32) -> Result<bool, Status> {
+        self.reviews.server_is_at_least(minor).await
     }
 
     /// For a read of one namespace, which is all or nothing.
@@ -86,8 +90,8 @@ impl Access {
         verb: &'static str,
     ) -> Result<Option<Grant>, Status> {
         self.pulse.await_proof().await;
+        self.until_fresh().await?;
         let began = Instant::now();
-        self.check_fresh()?;
         let world = self.world();
         let (identity, request) = (question.identity.clone(), question.attributes(verb));
         let is_refused = |view: &View| view.share(verb).is_empty() && !view.answers_empty;
@@ -97,7 +101,8 @@ impl Access {
             return Ok(None);
         }
 
-        question.elsewhere = self.reviews.elsewhere(&world, &question).await?;
+        let is_guess;
+        (question.elsewhere, is_guess) = self.reviews.elsewhere(&world, &question).await?;
         if question.elsewhere != Elsewhere::default() {
             standing = self.standing(&question)?;
             granted = standing.now();
@@ -125,9 +130,9 @@ impl Access {
             narrowed: narrowing.is_some(),
             listable: Arc::ptr_eq(&share, &served.list) || share.without(&served.list).is_empty(),
         };
+        let timeline = Box::pin(self.timeline_of(&question.kind, &standing)).await?;
         let (epoch, other_groups) = self.ledger.enter(&question, served.digest());
-        let viewed =
-            Viewed { standing, granted, served, epoch, other_groups, own_revisions: question.kind.own_revisions };
+        let viewed = Viewed { standing, granted, served, epoch, other_groups, timeline, is_guess };
         let (scope, basis) = (self.issuer.issue(share), Basis::ClusterWide(viewed));
         Ok(Some(Grant { scope, terms, access: self.clone(), world, identity, began, basis }))
     }

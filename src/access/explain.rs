@@ -47,7 +47,7 @@ impl Access {
         self.pulse.await_proof().await;
         self.check_fresh()?;
         let (world, Question { identity, kind, .. }) = (self.world(), question);
-        let elsewhere = self.reviews.elsewhere(&world, question).await?;
+        let (elsewhere, _) = self.reviews.elsewhere(&world, question).await?;
         let question = &Question { elsewhere, ..question.clone() };
         let view = self.reviews.confirmed(&world, question, &View::of(&world, question)).await?;
         let (mut grants, mut granted) = (Vec::new(), Grants::new(&world.index, &kind.key, kind.namespaced));

@@ -8,13 +8,14 @@ use tokio::time::Instant;
 use super::{
     Access,
     leases::{Claim, Lease, Watch},
-    resume::{Client, Epoch, Facts, History, Receipt, Verdict, Voucher},
+    question::{Elsewhere, Question},
+    resume::{Client, Epoch, Facts, History, Receipt, Timeline, Verdict, Voucher},
     streams::LeaseGuard,
     views::{Standing, View},
     world::World,
 };
 use crate::{
-    api::{Attributes, Identity},
+    api::{Attributes, Identity, Status},
     feed::Scope,
     rbac::Share,
     stream::{Control, Ending},
@@ -38,7 +39,7 @@ pub struct Grant {
 }
 
 /// How a grant relates to what the server would do.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     /// Whether the server would give the same answer, so that the request can be forwarded instead.
     pub exact: bool,
@@ -61,7 +62,9 @@ pub(super) struct Viewed {
     pub served: View,
     pub epoch: Arc<Epoch>,
     pub other_groups: u64,
-    pub own_revisions: bool,
+    /// For a type in an etcd of its own.
+    pub timeline: Option<Arc<Timeline>>,
+    pub is_guess: bool,
 }
 
 impl Grant {
@@ -85,6 +88,13 @@ impl Grant {
                 }
                 Basis::ClusterWide(viewed) => viewed.standing.now().view == viewed.granted,
             }
+    }
+
+    /// The grant that the same cluster-wide read would get now.
+    pub async fn decide_again(&self, verb: &'static str) -> Result<Option<Self>, Status> {
+        let Some(Viewed { standing, .. }) = self.viewed() else { return Ok(None) };
+        let (identity, elsewhere) = (self.identity.clone(), Elsewhere::default());
+        self.access.decide_cluster_wide(Question { identity, elsewhere, ..standing.question.clone() }, verb).await
     }
 
     /// The lowest revision, at or above `revision`, that a list may carry for a watch to resume from.
@@ -137,20 +147,22 @@ impl Viewed {
             served: self.served.clone(),
             receipt: Receipt::new(&self.epoch),
             unvouched_resume: None,
+            is_guess: self.is_guess,
             pending: None,
         }
     }
 
     fn facts(&self, access: &Access, history: &History) -> Facts {
-        Facts {
+        let facts = Facts {
             // Read first: a change that settles in between has then raised its boundary.
             unsettled: history.unsettled().next().is_some(),
             changed: history.boundary(),
             listed: access.world().log.listed(),
             earlier_views: self.epoch.floor(),
             other_groups: self.other_groups,
-            own_revisions: self.own_revisions,
-        }
+        };
+        let Some(timeline) = &self.timeline else { return facts };
+        facts.in_own_revisions(|revision| timeline.own_at(revision), |own| self.epoch.has_reached(own))
     }
 
     /// Carries out the verdict on a resume, and returns whether it may be served.

@@ -31,8 +31,10 @@ pub(super) struct Health {
 struct Evidence {
     /// When the latest probes were sent and what they found, newest first.
     probes: VecDeque<(Instant, u64)>,
-    /// For each feed, a moment before which it has missed nothing.
-    complete: [Instant; 4],
+    /// For each feed, a moment before which it has missed nothing that the server's watch cache had.
+    delivered: [Instant; 4],
+    /// And one before which that cache has missed nothing.
+    cached: [Instant; 4],
 }
 
 impl Evidence {
@@ -40,8 +42,12 @@ impl Evidence {
         self.probes[0].0
     }
 
+    fn complete(&self, feed: usize) -> Instant {
+        self.delivered[feed].min(self.cached[feed])
+    }
+
     fn all_complete(&self) -> Instant {
-        self.complete.into_iter().fold(self.complete[0], Instant::min)
+        self.delivered.into_iter().chain(self.cached).fold(self.cached[0], Instant::min)
     }
 }
 
@@ -53,7 +59,7 @@ impl Health {
             failing: AtomicBool::new(true),
             born,
             trusted_until: AtomicU64::new(0),
-            evidence: Mutex::new(Evidence { probes: [(born, 0)].into(), complete: [born; 4] }),
+            evidence: Mutex::new(Evidence { probes: [(born, 0)].into(), delivered: [born; 4], cached: [born; 4] }),
         }
     }
 
@@ -63,7 +69,11 @@ impl Health {
 
     /// Goes by the clock, so that it does not wait for a check to fail.
     pub fn has_lapsed(&self, now: Instant) -> bool {
-        now - self.born >= Duration::from_millis(self.trusted_until.load(Relaxed))
+        now >= self.trusted_until()
+    }
+
+    pub fn trusted_until(&self) -> Instant {
+        self.born + Duration::from_millis(self.trusted_until.load(Relaxed))
     }
 
     pub fn probed(&self, asked: Instant, revision: u64, bound: Duration) {
@@ -74,7 +84,11 @@ impl Health {
     }
 
     pub fn feed_was_complete(&self, feed: usize, at: Instant, bound: Duration) {
-        self.update(bound, |evidence| evidence.complete[feed] = at.max(evidence.complete[feed]));
+        self.update(bound, |evidence| evidence.delivered[feed] = at.max(evidence.delivered[feed]));
+    }
+
+    pub fn cache_was_current(&self, feed: usize, at: Instant, bound: Duration) {
+        self.update(bound, |evidence| evidence.cached[feed] = at.max(evidence.cached[feed]));
     }
 
     fn update(&self, bound: Duration, change: impl FnOnce(&mut Evidence)) {
@@ -95,6 +109,6 @@ impl Health {
     pub fn moment_before(&self, feed: usize, revision: Option<u64>) -> Instant {
         let evidence = self.evidence.lock();
         let earlier = evidence.probes.iter().find(|(_, found)| revision.is_some_and(|revision| *found < revision));
-        earlier.map_or(self.born, |(asked, _)| *asked).max(evidence.complete[feed])
+        earlier.map_or(self.born, |(asked, _)| *asked).max(evidence.complete(feed))
     }
 }

@@ -10,6 +10,8 @@ mod explain;
 mod grant;
 mod health;
 mod leases;
+mod other_etcds;
+mod outage;
 mod pulse;
 mod question;
 mod resume;
@@ -25,6 +27,7 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
+use dashmap::DashMap;
 #[cfg(test)]
 pub use grant::RESUME_CHECK;
 pub use grant::{Grant, Terms};
@@ -41,15 +44,15 @@ use self::{
     health::Health,
     leases::Leases,
     pulse::Pulse,
-    resume::{Ledger, Unsettled},
+    resume::{Ledger, Timeline, Unsettled},
     reviews::Reviews,
     views::{Roster, Views},
     world::World,
 };
 use crate::{
-    api::Status,
+    api::{Status, TypeKey},
     config::Config,
-    feed::{Feed, Feeds, Issuer},
+    feed::{Feed, Feeds, Issuer, ResourceType},
     metrics::Metrics,
     tasks::Tasks,
     upstream::Upstream,
@@ -67,6 +70,7 @@ pub struct Access {
     /// One lock, so that a new view or lease misses no change.
     state: Mutex<State>,
     ledger: Ledger,
+    timelines: DashMap<TypeKey, (Arc<ResourceType>, Arc<Timeline>)>,
     reviews: Reviews,
     canary: Canary,
     health: Health,
@@ -107,6 +111,7 @@ impl Access {
             state: Mutex::default(),
             pulse: pulse.clone(),
             ledger: Ledger::default(),
+            timelines: DashMap::new(),
             canary: Canary::default(),
             health: Health::new(),
             rbac_feeds: OnceLock::new(),

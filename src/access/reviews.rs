@@ -7,10 +7,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
+    outage::{Favoured, is_failure},
     question::{Elsewhere, Question},
     views::View,
     world::World,
@@ -20,13 +21,17 @@ use crate::{
     metrics::Metrics,
     pacing::{Pace, Pacer},
     rbac::Share,
-    upstream::Upstream,
+    upstream::{Release, Upstream},
 };
 
 /// A stale "no" only keeps a caller on its RBAC share, and a long life keeps reconnect storms off the server.
 const NO_OPINION_LIFE: Duration = Duration::from_secs(300);
 /// For an answer that shows only that the server's view of RBAC and ours are a moment apart.
 const LAG_LIFE: Duration = Duration::from_millis(200);
+/// Short, so that callers get their whole view soon after an authorizer is back.
+const FAILURE_LIFE: Duration = Duration::from_secs(2);
+/// The server waits far longer for a webhook that hangs.
+const VERDICT_WAIT: Duration = Duration::from_secs(8);
 const MAX_CACHE_BYTES: u64 = 128 << 20;
 /// For one share.
 const CONCURRENT_REVIEWS: usize = 8;
@@ -42,18 +47,30 @@ pub(super) enum Answer {
     AllowedElsewhere,
     NoOpinion,
     Denied,
+    /// An authorizer that might have allowed it could not be asked.
+    Failed,
 }
 
 impl Answer {
-    pub fn allows(self) -> bool {
-        matches!(self, Self::AllowedByRbac | Self::AllowedElsewhere)
+    pub fn allows(self) -> Result<bool, Status> {
+        match self {
+            Self::AllowedByRbac | Self::AllowedElsewhere => Ok(true),
+            Self::NoOpinion | Self::Denied => Ok(false),
+            Self::Failed => Err(authorizer_failed()),
+        }
     }
+}
+
+pub(super) fn authorizer_failed() -> Status {
+    Status::unavailable("one of the cluster's authorizers is failing, so the proxy cannot tell what you may do")
 }
 
 pub(super) struct Reviews {
     upstream: Upstream,
     metrics: Arc<Metrics>,
     pacer: Pacer,
+    favoured: Favoured,
+    release: Release,
     answers: moka::future::Cache<(Arc<Identity>, Attributes), (Answer, Instant)>,
 }
 
@@ -70,7 +87,18 @@ impl Reviews {
             .max_capacity(MAX_CACHE_BYTES)
             .time_to_live(NO_OPINION_LIFE)
             .build();
-        Self { upstream, metrics, pacer: Pacer::new(PACE), answers }
+        Self {
+            upstream,
+            metrics,
+            pacer: Pacer::new(PACE),
+            favoured: Favoured::new(),
+            release: Release::default(),
+            answers,
+        }
+    }
+
+    pub async fn server_is_at_least(&self, minor: u32) -> Result<bool, Status> {
+        Ok(self.release.minor(&self.upstream).await? >= minor)
     }
 
     pub async fn ask(&self, world: &World, identity: &Identity, request: &Attributes) -> Result<Answer, Status> {
@@ -94,35 +122,30 @@ impl Reviews {
             allowed: bool,
             denied: bool,
             reason: String,
+            evaluation_error: String,
         }
         let tenant = world.tenant_of(identity);
         let busy =
             |_| Status::too_many_requests("rate", format!("tenant {tenant:?} has too many access reviews waiting"));
         let _turn = timeout(TURN_WAIT, self.pacer.turn(&tenant)).await.map_err(busy)?;
-        let Attributes { verb, kind, subresource, namespace, name } = request;
-        let mut review = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SubjectAccessReview",
-            "spec": {
-                "user": identity.user(), "uid": identity.uid(), "groups": identity.groups(), "extra": identity.extra(),
-                "resourceAttributes": {
-                    "verb": verb, "group": kind.group, "version": kind.version, "resource": kind.resource,
-                    "subresource": subresource, "namespace": namespace, "name": name,
-                },
-            },
-        });
-        for (key, selector) in selectors {
-            review["spec"]["resourceAttributes"][key] = json!({"rawSelector": selector});
-        }
+        let review = review_of(identity, request, selectors);
         self.metrics.access_reviews.inc();
-        let Review { status } =
-            self.upstream.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
+        let asking = self.upstream.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+        let Ok(answered) = timeout(VERDICT_WAIT, asking).await else { return Ok(self.failed("no answer came")) };
+        let Review { status } = answered?;
         Ok(match (status.allowed, status.denied) {
+            (false, _) if is_failure(&status.evaluation_error) => self.failed(&status.evaluation_error),
             (true, _) if status.reason.starts_with("RBAC: ") => Answer::AllowedByRbac,
             (true, _) => Answer::AllowedElsewhere,
             (false, true) => Answer::Denied,
             (false, false) => Answer::NoOpinion,
         })
+    }
+
+    fn failed(&self, error: &str) -> Answer {
+        tracing::debug!(?error, "an authorizer has failed");
+        self.metrics.authorizer_failures.inc();
+        Answer::Failed
     }
 
     /// `life` says for how long each kind of answer stands.
@@ -153,8 +176,9 @@ impl Reviews {
         let life = |answer| match answer {
             Answer::AllowedByRbac => Duration::ZERO,
             Answer::AllowedElsewhere | Answer::Denied => answer_life(world),
-            Answer::NoOpinion if request.verb == "impersonate" => LAG_LIFE,
-            Answer::NoOpinion => NO_OPINION_LIFE,
+            Answer::NoOpinion if matches!(request.verb, "list" | "watch") => NO_OPINION_LIFE,
+            Answer::NoOpinion => LAG_LIFE,
+            Answer::Failed => FAILURE_LIFE,
         };
         self.cached(world, identity, request, life).await
     }
@@ -166,32 +190,42 @@ impl Reviews {
         identity: &Arc<Identity>,
         request: &Attributes,
     ) -> Result<bool, Status> {
-        let life = |answer| if answer == Answer::NoOpinion { LAG_LIFE } else { answer_life(world) };
+        let life = |answer| match answer {
+            Answer::NoOpinion => LAG_LIFE,
+            Answer::Failed => FAILURE_LIFE,
+            _ => answer_life(world),
+        };
         let mut answer = self.cached(world, identity, request, life).await?;
         if answer == Answer::NoOpinion {
             tokio::time::sleep(LAG_LIFE).await;
             answer = self.cached(world, identity, request, life).await?;
         }
-        Ok(answer.allows())
+        answer.allows()
     }
 
     /// Whether a cluster-wide read that RBAC denies is allowed after all.
     ///
     /// Lists and watches must get the same result. A "no" for `list` stands for `watch` too, which halves the reviews.
-    pub async fn elsewhere(&self, world: &World, question: &Question) -> Result<Elsewhere, Status> {
-        let Question { identity, .. } = question;
-        let (list, watch) = (question.attributes("list"), question.attributes("watch"));
-        let mut elsewhere = Elsewhere::default();
-        if !world.index.allows(identity, &list) {
-            elsewhere.list = self.overrules_no(world, identity, &list).await? == Answer::AllowedElsewhere;
-            if !elsewhere.list {
-                return Ok(elsewhere);
+    /// Also returns whether that is only a guess, because an authorizer has failed.
+    pub async fn elsewhere(&self, world: &World, question: &Question) -> Result<(Elsewhere, bool), Status> {
+        let (identity, mut elsewhere) = (&question.identity, Elsewhere::default());
+        for (verb, allowed) in [("list", &mut elsewhere.list), ("watch", &mut elsewhere.watch)] {
+            let request = question.attributes(verb);
+            if world.index.allows(identity, &request) {
+                continue;
+            }
+            match self.overrules_no(world, identity, &request).await? {
+                // Its share by RBAC would pass for all that it was getting before.
+                Answer::Failed if self.favoured.contains(identity) => return Err(authorizer_failed()),
+                Answer::Failed => return Ok((Elsewhere::default(), true)),
+                answer => *allowed = answer == Answer::AllowedElsewhere,
+            }
+            self.favoured.note(identity, &request, *allowed);
+            if !*allowed {
+                break;
             }
         }
-        if !world.index.allows(identity, &watch) {
-            elsewhere.watch = self.overrules_no(world, identity, &watch).await? == Answer::AllowedElsewhere;
-        }
-        Ok(elsewhere)
+        Ok((elsewhere, false))
     }
 
     /// With `authorization.confirm`, the parts of `view` that the server allows too.
@@ -222,6 +256,24 @@ impl Reviews {
         let allowed = parts.into_iter().zip(verdicts).filter_map(|(part, allowed)| allowed.then_some(part));
         Ok(Arc::new(share.of_parts(&allowed.collect::<Vec<_>>())))
     }
+}
+
+fn review_of(identity: &Identity, request: &Attributes, selectors: &Selectors) -> Value {
+    let Attributes { verb, kind, subresource, namespace, name } = request;
+    let mut spec =
+        json!({"user": identity.user(), "uid": identity.uid(), "groups": identity.groups(), "extra": identity.extra()});
+    if let Some(path) = request.path() {
+        spec["nonResourceAttributes"] = json!({"verb": verb, "path": path});
+    } else {
+        spec["resourceAttributes"] = json!({
+            "verb": verb, "group": kind.group, "version": kind.version, "resource": kind.resource,
+            "subresource": subresource, "namespace": namespace, "name": name,
+        });
+    }
+    for (key, selector) in selectors {
+        spec["resourceAttributes"][key] = json!({"rawSelector": selector});
+    }
+    json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec})
 }
 
 /// Half of the interval at which streams are checked again, so that a check never rests on a very old answer.

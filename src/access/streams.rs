@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::{
     Access,
     leases::{Claim, Lease, Right},
-    question::Question,
+    question::{Elsewhere, Question},
     resume::Window,
-    reviews::Selectors,
+    reviews::{Selectors, authorizer_failed},
     views::View,
     world::World,
 };
@@ -23,6 +23,8 @@ use crate::{
 
 /// A stream that the index did not allow may have been let in just before the server learned of a revocation.
 const FIRST_REVIEW: Duration = Duration::ZERO;
+/// For a watch that began while an authorizer was failing, and so may lack a part of its view.
+const GUESS_REVIEW: Duration = Duration::from_secs(5);
 
 /// Keeps a lease registered until it is dropped.
 pub struct LeaseGuard {
@@ -72,11 +74,17 @@ impl Access {
         interval: Duration,
         now: Instant,
     ) -> bool {
-        if lease.rests_on_rbac() && !confirm {
+        let (needs_reviews, is_guess) =
+            (confirm || !lease.rests_on_rbac(), lease.watch().is_some_and(|it| it.is_guess));
+        if !needs_reviews && !is_guess {
             return false;
         }
-        let unreviewed = lease.right().is_some_and(|right| !right.reviewed.load(Relaxed));
-        if lease.recheck.start(now, if unreviewed { FIRST_REVIEW } else { interval }) {
+        let pause = match lease.right() {
+            Some(right) if !right.reviewed.load(Relaxed) => FIRST_REVIEW,
+            _ if is_guess => GUESS_REVIEW.min(interval),
+            _ => interval,
+        };
+        if lease.recheck.start(now, pause) {
             let (access, lease) = (self.clone(), lease.clone());
             self.tasks.vital("the review of a stream's permission", async move {
                 match access.still_stands(&lease).await {
@@ -87,7 +95,7 @@ impl Access {
                 lease.recheck.finish();
             });
         }
-        lease.recheck.is_overdue(now, interval)
+        needs_reviews && lease.recheck.is_overdue(now, interval)
     }
 
     async fn still_stands(&self, lease: &Lease) -> Result<bool, Status> {
@@ -100,9 +108,11 @@ impl Access {
                     let question = Question { identity: lease.identity.clone(), ..watch.standing.question.clone() };
                     (question, watch.granted.clone(), watch.served.clone())
                 };
-                let reviewed = self.reviewed_view(question).await?;
+                let (reviewed, is_guess) = self.reviewed_view(question).await?;
+                let mut watch = watch.lock();
+                watch.is_guess &= is_guess || reviewed != served;
                 // A change of RBAC meanwhile is adopted, with reviews of its own.
-                Ok(reviewed == served || watch.lock().standing.now().view != granted)
+                Ok(reviewed == served || watch.standing.now().view != granted)
             }
         }
     }
@@ -112,15 +122,20 @@ impl Access {
         if reviewed.load(Relaxed) && selectors.is_empty() {
             return self.reviews.confirms_yes(&world, identity, request).await;
         }
-        let allowed = self.reviews.ask_with(&world, identity, request, selectors).await?.allows();
+        let allowed = self.reviews.ask_with(&world, identity, request, selectors).await?.allows()?;
         reviewed.store(true, Relaxed);
         Ok(allowed)
     }
 
-    async fn reviewed_view(&self, mut question: Question) -> Result<View, Status> {
+    /// Also returns whether it is a guess.
+    async fn reviewed_view(&self, mut question: Question) -> Result<(View, bool), Status> {
         let world = self.world();
-        question.elsewhere = self.reviews.elsewhere(&world, &question).await?;
+        let (elsewhere, is_guess) = self.reviews.elsewhere(&world, &question).await?;
+        if is_guess && question.elsewhere != Elsewhere::default() {
+            return Err(authorizer_failed());
+        }
+        question.elsewhere = elsewhere;
         let granted = self.standing(&question)?.now();
-        self.reviews.confirmed(&world, &question, &granted.view).await
+        Ok((self.reviews.confirmed(&world, &question, &granted.view).await?, is_guess))
     }
 }

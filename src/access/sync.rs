@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
-use tokio::time::{Instant, timeout};
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Access;
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     rbac::Entry,
 };
 
+/// The revisions of the first are "the cluster's".
 const RBAC_TYPES: [(&str, &str, bool); 4] = [
     ("rolebindings", "RoleBinding", true),
     ("clusterrolebindings", "ClusterRoleBinding", false),
@@ -25,6 +26,9 @@ const RBAC_TYPES: [(&str, &str, bool); 4] = [
     ("clusterroles", "ClusterRole", false),
 ];
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// For how long after its trust has lapsed reads wait for the index. A move to another API server takes no longer.
+const GRACE: Duration = Duration::from_secs(3);
+const GRACE_POLL: Duration = Duration::from_millis(25);
 
 struct Indexer {
     /// Weak, because `Access` holds the feed that holds this.
@@ -47,15 +51,17 @@ impl Observer for Indexer {
             (namespace, name, entry.unwrap_or(Entry::absent(self.are_roles)))
         });
         let entries: Vec<_> = entries.collect();
-        access.revision.fetch_max(revision, Relaxed);
+        let revision = access.shares_revisions(self.feed).then_some(revision);
+        access.revision.fetch_max(revision.unwrap_or(0), Relaxed);
         // A list's revision says nothing about when its differences came about.
         let is_live = access.rbac_feeds().get(self.feed).is_some_and(|feed| feed.stats().down_for.is_none());
-        let made_after = access.health.moment_before(self.feed, is_live.then_some(revision));
-        access.change_rbac(entries, revision, made_after);
+        let made_after = access.health.moment_before(self.feed, revision.filter(|_| is_live));
+        access.change_rbac(entries, revision.unwrap_or(access.revision()), made_after);
     }
 
     fn listed(&self, revision: u64, restored: bool) {
         let Some(access) = self.access.upgrade() else { return };
+        let revision = if access.shares_revisions(self.feed) { revision } else { access.revision() };
         if restored {
             tracing::warn!(revision, "the cluster's revision went backwards, so every client has to list again");
             access.lost_revision.fetch_max(access.revision.swap(revision, Relaxed), Relaxed);
@@ -72,6 +78,11 @@ impl Observer for Indexer {
         let Some(access) = self.access.upgrade() else { return };
         access.health.feed_was_complete(self.feed, at, access.world().config.authorization.staleness_bound);
     }
+
+    fn source_was_current(&self, at: Instant) {
+        let Some(access) = self.access.upgrade() else { return };
+        access.health.cache_was_current(self.feed, at, access.world().config.authorization.staleness_bound);
+    }
 }
 
 impl Access {
@@ -86,6 +97,11 @@ impl Access {
 
     fn rbac_feeds(&self) -> &[Arc<Feed>] {
         self.rbac_feeds.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a feed's revisions are known to be the cluster's. If not, its changes are dated by the latest of those.
+    fn shares_revisions(&self, feed: usize) -> bool {
+        feed == 0 || (self.is_synced() && !self.rbac_feeds()[feed].kind.has_own_revisions())
     }
 
     /// Stays true through an outage, or every replica would leave its Service at once.
@@ -118,8 +134,24 @@ impl Access {
         Ok(())
     }
 
+    /// The same, but it waits out a lapse that has only just begun.
+    pub async fn until_fresh(&self) -> Result<(), Status> {
+        while self.is_synced() && self.is_unproven() && self.is_in_grace() {
+            Box::pin(sleep(GRACE_POLL)).await;
+        }
+        self.check_fresh()
+    }
+
+    fn is_in_grace(&self) -> bool {
+        (self.health.trusted_until()..self.health.trusted_until() + GRACE).contains(&Instant::now())
+    }
+
+    /// Probes a feed, and returns the cluster's revision.
     pub(super) async fn probe(&self, feed: usize) -> Result<u64, Status> {
-        let revision = self.rbac_feeds()[feed % RBAC_TYPES.len()].probe().await?;
+        let mut revision = self.rbac_feeds()[feed].probe().await?;
+        if !self.shares_revisions(feed) {
+            revision = self.rbac_feeds()[0].probe().await?;
+        }
         self.revision.fetch_max(revision, Relaxed);
         Ok(revision)
     }
@@ -129,13 +161,17 @@ impl Access {
     }
 
     /// An API server that is cut off from etcd still answers pings, so this asks it for the current revision.
+    /// Each type has a watch cache of its own, so they take turns.
     pub(super) async fn monitor(self: Arc<Self>) {
         let (mut turn, mut swept) = (0, Instant::now());
         loop {
             let bound = self.world().config.authorization.staleness_bound;
             let asked = self.pulse.beat();
             if let Some(revision) = self.confirm(turn, bound).await {
-                turn += 1;
+                turn = (turn + 1) % RBAC_TYPES.len();
+                if !self.is_synced() {
+                    self.note_list(revision, asked);
+                }
                 self.health.probed(asked, revision, bound);
                 self.pulse.prove(asked);
                 self.health.synced.store(true, Relaxed);
@@ -150,13 +186,17 @@ impl Access {
             }
             let healthy_pause = (bound / 10).min(Duration::from_secs(3));
             let retry = Duration::from_millis(if self.is_synced() { 200 } else { 20 });
-            let _ = timeout(if self.is_holding() { retry } else { healthy_pause }, self.pulse.next_pause()).await;
+            let next = if self.is_holding() { Instant::now() + retry } else { asked + healthy_pause };
+            let _ = timeout_at(next, self.pulse.next_pause()).await;
         }
     }
 
     async fn confirm(&self, turn: usize, bound: Duration) -> Option<u64> {
         if !self.feeds_are_up() {
             return None;
+        }
+        if !self.is_synced() {
+            try_join_all(self.rbac_feeds().iter().map(|feed| self.feeds.locate(&feed.kind))).await.ok()?;
         }
         let revision = timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
         if self.is_holding() && self.is_synced() {

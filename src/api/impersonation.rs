@@ -11,7 +11,7 @@ const USER: HeaderName = HeaderName::from_static("impersonate-user");
 const GROUP: HeaderName = HeaderName::from_static("impersonate-group");
 const UID: HeaderName = HeaderName::from_static("impersonate-uid");
 const EXTRA_PREFIX: &str = "impersonate-extra-";
-const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
+pub(super) const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
 /// Whom a caller asks to be, and the rights that it needs for that.
 pub struct Impersonation {

@@ -2,6 +2,7 @@
 
 mod accept;
 mod body;
+mod constrained;
 mod continue_token;
 mod fields;
 mod identity;
@@ -22,5 +23,5 @@ pub use identity::Identity;
 pub use labels::LabelSelector;
 pub use options::{ListFreshness, ReadOptions, WatchStart};
 pub use query::{Query, escape};
-pub use request::{Attributes, RequestInfo, TypeKey, strip_tenant_prefix};
+pub use request::{Attributes, RequestInfo, TypeKey, non_resource_verb, strip_tenant_prefix};
 pub use status::Status;

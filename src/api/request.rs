@@ -71,6 +71,17 @@ impl Attributes {
         Self { verb, kind, subresource: String::new(), namespace: String::new(), name: String::new() }
     }
 
+    /// A request for something that is no resource, such as discovery.
+    pub fn of_path(method: &Method, path: &str) -> Self {
+        let name = percent_decode_str(path).decode_utf8_lossy().into_owned();
+        Self { name, ..Self::new(non_resource_verb(method), TypeKey::new("", "", "")) }
+    }
+
+    /// Only for such a request. No segment of a resource's path can hold a slash.
+    pub fn path(&self) -> Option<&str> {
+        (self.kind.resource.is_empty() && self.name.starts_with('/')).then_some(&self.name)
+    }
+
     /// Whether a pod, service or node answers, not the API server.
     pub fn reaches_workload(&self) -> bool {
         self.subresource == "proxy"
@@ -153,6 +164,11 @@ impl RequestInfo {
         matches!(self.attributes.verb, "watch" | "proxy")
             || matches!(&*self.attributes.subresource, "attach" | "exec" | "log" | "portforward" | "proxy")
     }
+}
+
+pub fn non_resource_verb(method: &Method) -> &'static str {
+    let verbs = ["get", "head", "post", "put", "patch", "delete", "options"];
+    verbs.into_iter().find(|verb| method.as_str().eq_ignore_ascii_case(verb)).unwrap_or_default()
 }
 
 fn verb_of(method: &Method) -> &'static str {

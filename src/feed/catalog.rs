@@ -1,9 +1,16 @@
 //! What the API server says about a resource type.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
-use super::{fields::Field, kind::ResourceType, probe};
+use super::{
+    context::Context,
+    fields::{Field, recent_fields},
+    kind::ResourceType,
+};
 use crate::{
     api::{Status, TypeKey, escape},
     upstream::{Lane, Refusal, Upstream, UpstreamError},
@@ -52,18 +59,20 @@ async fn get_if_present<T: DeserializeOwned>(upstream: &Upstream, path: &str) ->
     }
 }
 
-pub(super) async fn describe(upstream: &Upstream, key: &TypeKey) -> Result<ResourceType, LookupError> {
-    let problem = match look_up(upstream, key).await {
+pub(super) async fn describe(context: &Context, key: &TypeKey) -> Result<ResourceType, LookupError> {
+    let status = match look_up(context, key).await {
         Ok(Some(kind)) => return Ok(kind),
         // A server that is starting has not loaded its CRDs yet.
-        Ok(None) if upstream.is_ready(Lane::Call).await => return Err(LookupError::NotServed),
-        Ok(None) => "the API server is not ready".to_owned(),
-        Err(error) => format!("the proxy cannot look up {key}: {}", Status::from(error).message),
+        Ok(None) if context.upstream.is_ready(Lane::Call).await => return Err(LookupError::NotServed),
+        Ok(None) => Status::unavailable("the API server is not ready"),
+        Err(error) if error.delay().is_some() => error.into(),
+        Err(error) => Status::unavailable(format!("the proxy cannot look up {key}: {}", Status::from(error).message)),
     };
-    Err(Status::unavailable(problem).into())
+    Err(status.into())
 }
 
-async fn look_up(upstream: &Upstream, key: &TypeKey) -> Result<Option<ResourceType>, UpstreamError> {
+async fn look_up(context: &Context, key: &TypeKey) -> Result<Option<ResourceType>, UpstreamError> {
+    let Context { upstream, storage, .. } = context;
     let discovery = get_if_present::<Discovery>(upstream, &key.discovery_path()).await?;
     let resources = discovery.and_then(|discovery| discovery.resources).unwrap_or_default();
     let Some(resource) = resources.into_iter().find(|resource| resource.name == key.resource) else { return Ok(None) };
@@ -78,11 +87,25 @@ async fn look_up(upstream: &Upstream, key: &TypeKey) -> Result<Option<ResourceTy
     if key.group.contains('.') {
         add_extension(upstream, &mut kind).await?;
     }
-    // The types that operators move to a second etcd.
-    if kind.uncacheable.is_none() && (!kind.has_bookmarks() || key.is("coordination.k8s.io", "leases")) {
-        kind.own_revisions = is_stored_apart(upstream, &kind).await?;
+    if kind.uncacheable.is_none() && kind.definition.is_none() {
+        storage.locate(upstream, &kind).await?;
+        add_recent_fields(upstream, &mut kind).await?;
     }
     Ok(Some(kind))
+}
+
+/// The server is asked, as its version does not say which of its feature gates are on.
+async fn add_recent_fields(upstream: &Upstream, kind: &mut ResourceType) -> Result<(), UpstreamError> {
+    for field in recent_fields(&kind.key) {
+        let selector = format!("metadata.name=tenantmux..probe,{field}=");
+        let target = format!("{}?resourceVersion=0&limit=1&fieldSelector={}", kind.key.path(""), escape(&selector));
+        match upstream.get::<IgnoredAny>(Lane::Call, &target).await {
+            Ok(_) => kind.fields.push(Field::at(field)),
+            Err(UpstreamError::Refused(Refusal::BadRequest | Refusal::Forbidden, _)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(), UpstreamError> {
@@ -101,17 +124,6 @@ async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(
     kind.list_kind = spec.names.list_kind;
     kind.definition = Some((metadata.uid, metadata.generation));
     Ok(())
-}
-
-/// In one etcd, a revision read between two others lies between them.
-async fn is_stored_apart(upstream: &Upstream, kind: &ResourceType) -> Result<bool, UpstreamError> {
-    let reference = ResourceType::built_in(TypeKey::new("rbac.authorization.k8s.io", "v1", "roles"), "Role", true);
-    let before = probe::current_revision(upstream, Lane::Call, &reference).await?;
-    let own = match probe::current_revision(upstream, Lane::Call, kind).await {
-        Err(UpstreamError::Refused(Refusal::Forbidden, _)) => return Ok(false),
-        other => other?,
-    };
-    Ok(!(before..=probe::current_revision(upstream, Lane::Call, &reference).await?).contains(&own))
 }
 
 /// The versions of a group, the preferred one first.

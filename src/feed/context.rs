@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::kind::ResourceType;
+use super::{kind::ResourceType, storage::Storage};
 use crate::{api::TypeKey, config::SharedConfig, metrics::Metrics, stream::Budget, upstream::Upstream};
 
 pub(super) struct Context {
@@ -10,6 +10,7 @@ pub(super) struct Context {
     pub config: SharedConfig,
     pub metrics: Arc<Metrics>,
     pub descriptions: moka::future::Cache<TypeKey, Arc<ResourceType>>,
+    pub storage: Storage,
     /// The objects, history and lists in progress of the RBAC feeds, and of all others.
     pub rbac_memory: Arc<Budget>,
     pub memory: Arc<Budget>,

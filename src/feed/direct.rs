@@ -33,6 +33,13 @@ pub enum DirectError {
     Failed(Status),
 }
 
+/// A part of a scope that the server did not let the caller list.
+pub struct Denial {
+    pub namespace: String,
+    pub name: String,
+    pub status: Status,
+}
+
 impl From<Status> for DirectError {
     fn from(status: Status) -> Self {
         Self::Failed(status)
@@ -49,18 +56,20 @@ impl From<UpstreamError> for DirectError {
 }
 
 impl Feeds {
-    /// Lists each part of the scope, the first consistently and the rest at its revision.
-    pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<Listing, DirectError> {
+    /// Lists each part of the scope, the first consistently and the rest at its revision. The listing lacks the parts
+    /// that were denied.
+    pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<(Listing, Vec<Denial>), DirectError> {
         let mut reader = Reader {
             upstream: &self.context.upstream,
             feed: self.existing(read.kind).filter(|_| !read.as_table),
             charge: Charge::new(read.budget.clone()),
             stint: Stint::new(read.budget),
             listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
+            denials: Vec::new(),
             read,
         };
         within(READ_TIMEOUT, reader.read_all()).await?;
-        Ok(Listing { charge: Some(reader.charge), ..reader.listing })
+        Ok((Listing { charge: Some(reader.charge), ..reader.listing }, reader.denials))
     }
 }
 
@@ -71,6 +80,7 @@ struct Reader<'a> {
     charge: Charge,
     stint: Stint<'a>,
     listing: Listing,
+    denials: Vec<Denial>,
 }
 
 impl Reader<'_> {
@@ -92,12 +102,16 @@ impl Reader<'_> {
         let first_key = |(namespace, name): &(&str, &str)| format!("{namespace}/{name}");
         parts.sort_by_cached_key(|part| (!part.0.is_empty(), first_key(part)));
         let mut found_in_order = 0;
-        for (namespace, name) in parts {
+        for &(namespace, name) in &parts {
             if found_in_order >= self.wanted() {
                 break;
             }
-            let found = self.read_part(namespace, name).await?;
-            found_in_order += if namespace.is_empty() { 0 } else { found };
+            match self.read_part(namespace, name).await {
+                Err(DirectError::Denied(status)) if !namespace.is_empty() && self.denials.len() + 1 < parts.len() => {
+                    self.denials.push(Denial { namespace: namespace.to_owned(), name: name.to_owned(), status });
+                }
+                found => found_in_order += found? * usize::from(!namespace.is_empty()),
+            }
         }
         let limit = self.wanted() - 1;
         let objects = &mut self.listing.objects;

@@ -72,6 +72,15 @@ pub(super) fn built_in_fields(key: &TypeKey) -> Vec<Field> {
     [plain, special].concat()
 }
 
+/// Fields that only newer API servers can select by.
+pub(super) fn recent_fields(key: &TypeKey) -> &'static [&'static str] {
+    match (key.group.as_str(), key.resource.as_str()) {
+        ("resource.k8s.io", "resourceslices") => &["spec.pool.name"],
+        ("certificates.k8s.io", "podcertificaterequests") => &["spec.signerName", "spec.podName", "spec.nodeName"],
+        _ => &[],
+    }
+}
+
 /// An object's members by path, each level parsed at most once.
 struct Members<'a>(BTreeMap<&'a str, BTreeMap<String, &'a RawValue>>);
 

@@ -1,5 +1,7 @@
 //! What the proxy knows of a resource type.
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
 
 use super::fields::{Field, built_in_fields};
@@ -12,9 +14,9 @@ pub struct ResourceType {
     pub watchable: bool,
     /// Why this type can never have a feed. Its resource versions are then opaque too.
     pub uncacheable: Option<&'static str>,
-    /// Stored in an etcd of its own, so its revisions say nothing about those of RBAC.
-    pub own_revisions: bool,
 
+    /// Set late only for the RBAC types, whose feeds start before anything is known.
+    pub(super) stored_apart: OnceLock<bool>,
     /// Such as `Pod`.
     pub(super) name: String,
     pub(super) list_kind: String,
@@ -31,7 +33,7 @@ impl ResourceType {
             namespaced,
             watchable: true,
             uncacheable: None,
-            own_revisions: false,
+            stored_apart: OnceLock::new(),
             name: kind.to_owned(),
             list_kind: format!("{kind}List"),
             json_prefix: type_prefix(kind, &key.api_version()),
@@ -39,6 +41,11 @@ impl ResourceType {
             definition: None,
             key,
         }
+    }
+
+    /// Whether it is stored in an etcd of its own, so that its revisions say nothing about the cluster's.
+    pub fn has_own_revisions(&self) -> bool {
+        self.stored_apart.get() == Some(&true)
     }
 
     /// Events that expire together go in one transaction, so their deletions have one revision.

@@ -27,6 +27,7 @@ mod room;
 mod runner;
 mod scope;
 mod shared;
+mod storage;
 mod store;
 mod subscription;
 #[cfg(test)]
@@ -36,7 +37,7 @@ mod unsent;
 mod wire;
 
 pub use catalog::LookupError;
-pub use direct::{DirectError, DirectRead};
+pub use direct::{Denial, DirectError, DirectRead};
 pub use encode::{ListEncoder, Next, WatchEncoder};
 pub use fan_out::Watcher;
 pub use filter::Filter;

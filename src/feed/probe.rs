@@ -5,33 +5,83 @@ use std::{
     time::Duration,
 };
 
-use super::{kind::ResourceType, wire::PageReader};
-use crate::upstream::{JSON, Lane, Upstream, UpstreamError, within};
+use tokio::time::Instant;
 
-/// The server itself waits 3 s for its cache before it fails a consistent list.
+use super::{kind::ResourceType, wire::PageReader};
+use crate::upstream::{JSON, Lane, Link, Upstream, UpstreamError, within};
+
+/// The server waits 3 s for its watch cache, and then answers a consistent list from etcd.
+const CACHE_WAIT: Duration = Duration::from_millis(2900);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A consistent list that matches nothing. It also makes the server's watch cache reach that revision.
+/// A list that matches nothing: both forms read one empty key range, however many objects there are.
+async fn list_nothing(
+    upstream: &Upstream,
+    lane: Lane,
+    kind: &ResourceType,
+    query: &str,
+) -> Result<(u64, Link), UpstreamError> {
+    let target = if kind.namespaced {
+        format!("{}?limit=1{query}", kind.key.path("tenantmux.probe"))
+    } else {
+        format!("{}?limit=1&fieldSelector=metadata.name%3Dtenantmux..probe{query}", kind.key.path(""))
+    };
+    let listing = async {
+        let response = upstream.open(None, lane, &target, JSON).await?;
+        let link = Link::of(&response);
+        Ok((PageReader::new(kind, response).finish().await?.known_revision()?, link))
+    };
+    within(PROBE_TIMEOUT, listing).await
+}
+
+/// It also makes the server's watch cache reach that revision, unless that cache has stalled.
 pub(super) async fn current_revision(
     upstream: &Upstream,
     lane: Lane,
     kind: &ResourceType,
 ) -> Result<u64, UpstreamError> {
-    // Both forms read one empty key range, however many objects there are.
-    let target = if kind.namespaced {
-        format!("{}?limit=1", kind.key.path("tenantmux.probe"))
-    } else {
-        format!("{}?limit=1&fieldSelector=metadata.name%3Dtenantmux..probe", kind.key.path(""))
-    };
-    let listing = async { PageReader::new(kind, upstream.open(None, lane, &target, JSON).await?).finish().await };
-    within(PROBE_TIMEOUT, listing).await?.known_revision()
+    let asked = Instant::now();
+    let (revision, link) = list_nothing(upstream, lane, kind, "").await?;
+    link.vouch(asked);
+    Ok(revision)
+}
+
+/// Fails if the server's watch cache has stalled. Its watches then still end on time, but bring nothing.
+pub(super) async fn cached_revision(
+    upstream: &Upstream,
+    lane: Lane,
+    kind: &ResourceType,
+) -> Result<u64, UpstreamError> {
+    let asked = Instant::now();
+    let revision = current_revision(upstream, lane.clone(), kind).await?;
+    if asked.elapsed() >= CACHE_WAIT {
+        let (cached, link) = list_nothing(upstream, lane, kind, "&resourceVersion=0").await?;
+        if cached < revision {
+            tracing::warn!(resource = %kind.key, cached, revision, "an API server's watch cache has stalled");
+            link.retire();
+            return Err(UpstreamError::unavailable("the API server's watch cache has stalled"));
+        }
+    }
+    Ok(revision)
 }
 
 /// Lets concurrent callers share a probe, but only one that was sent after they asked.
 #[derive(Default)]
 pub(super) struct SharedProbe {
     sent: AtomicU64,
-    last: tokio::sync::Mutex<Option<(u64, Result<u64, UpstreamError>)>>,
+    last: tokio::sync::Mutex<Option<Probed>>,
+}
+
+struct Probed {
+    number: u64,
+    answered: Instant,
+    result: Result<u64, UpstreamError>,
+}
+
+impl Probed {
+    fn is_throttled(&self) -> bool {
+        self.result.as_ref().err().and_then(UpstreamError::delay).is_some_and(|delay| self.answered.elapsed() < delay)
+    }
 }
 
 impl SharedProbe {
@@ -41,12 +91,12 @@ impl SharedProbe {
     ) -> Result<u64, UpstreamError> {
         let sent_before = self.sent.load(SeqCst);
         let mut last = self.last.lock().await;
-        if let Some((_, result)) = last.as_ref().filter(|(number, _)| *number > sent_before) {
-            return result.clone();
+        if let Some(last) = last.as_ref().filter(|last| last.number > sent_before || last.is_throttled()) {
+            return last.result.clone();
         }
         let number = self.sent.fetch_add(1, SeqCst) + 1;
         let result = probe.await;
-        *last = Some((number, result.clone()));
+        *last = Some(Probed { number, answered: Instant::now(), result: result.clone() });
         result
     }
 }

@@ -71,8 +71,8 @@ impl Feeds {
         tasks: &Tasks,
     ) -> (Arc<Self>, Issuer) {
         let descriptions = moka::future::Cache::builder().max_capacity(10_000).time_to_live(DESCRIPTION_LIFE).build();
-        let (memory, rbac_memory) = Default::default();
-        let context = Arc::new(Context { upstream, config, metrics, descriptions, rbac_memory, memory });
+        let (storage, memory, rbac_memory) = Default::default();
+        let context = Arc::new(Context { upstream, config, metrics, descriptions, storage, rbac_memory, memory });
         let room = Arc::new(Room::new(context.clone()));
         let feeds = Arc::new(Self {
             context,
@@ -102,8 +102,13 @@ impl Feeds {
         if let Some(feed) = feed.filter(|feed| feed.stopped.get().is_none()) {
             return Ok(feed.kind.clone());
         }
-        let look_up = async { catalog::describe(&self.context.upstream, key).await.map(Arc::new) };
+        let look_up = async { catalog::describe(&self.context, key).await.map(Arc::new) };
         Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    /// Finds out in which etcd an observed type is.
+    pub async fn locate(&self, kind: &ResourceType) -> Result<(), UpstreamError> {
+        self.context.storage.locate(&self.context.upstream, kind).await
     }
 
     /// Describes the most preferred version of a resource.

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use super::{headers::remove_hop_by_hop, tunnel};
 use crate::{
     access::Access,
-    api::{Body, RequestInfo, Status},
+    api::{Attributes, Body, RequestInfo, Status},
     call::{Call, Holdings, Route, Why},
     tenants::Usage,
     upstream::{ACCEPTED, Lane, SendError, Upstream, UpstreamError},
@@ -44,6 +44,10 @@ impl Courier {
             let lease =
                 self.access.lease_right(&call.identity, attributes.clone(), selectors.collect(), &holdings.control);
             holdings.leases.push(lease);
+            if let Some(create) = Box::pin(self.second_right(call, attributes)).await? {
+                let lease = self.access.lease_right(&call.identity, create, Box::default(), &holdings.control);
+                holdings.leases.push(lease);
+            }
         }
 
         // An upload to a workload can go on for long before any response.
@@ -74,6 +78,20 @@ impl Courier {
         // A frame is charged until it is sent, which can be long after the response has ended and given up its slot.
         let budget = call.tenant.budget.clone();
         Ok(response.map(|body| body.map_frame(move |frame| frame.map_data(|data| budget.hold(data))).boxed_unsync()))
+    }
+
+    /// From 1.35 on, the server wants `create` for a WebSocket into a pod too, although that is a GET.
+    async fn second_right(&self, call: &Call<'_>, request: &Attributes) -> Result<Option<Attributes>, Status> {
+        let enters_pod =
+            request.kind.is("", "pods") && matches!(&*request.subresource, "exec" | "attach" | "portforward");
+        if !enters_pod || request.verb == "create" || !self.access.server_is_at_least(35).await? {
+            return Ok(None);
+        }
+        // A caller without that right is refused by the server, unless its operator has turned the rule off.
+        let create = request.with_verb("create");
+        let has_it = self.access.rbac_allows(&call.identity, &create)
+            || call.tenant.on_proxys_account(self.access.allows(&call.identity, &create)).await?;
+        Ok(has_it.then_some(create))
     }
 
     /// Clients give up on a 401 or 403, so one that concerns the proxy's own account becomes a 503.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, Method, Response, header, request::Parts};
+use http::{HeaderName, HeaderValue, Response, header, request::Parts};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     access::Access,
-    api::{Attributes, Body, Identity, RequestInfo, Status},
+    api::{Attributes, Body, Identity, RequestInfo, Status, non_resource_verb},
     audit::{AuditLog, Record, brief},
     authn::Session,
     call::{AUDIT_ID, Gate, Holdings, Route, Why},
@@ -227,9 +227,4 @@ impl Drop for Exchange {
         }
         self.audit("ResponseComplete", ending.map_or("", Ending::as_str));
     }
-}
-
-fn non_resource_verb(method: &Method) -> &'static str {
-    let verbs = ["get", "head", "post", "put", "patch", "delete", "options"];
-    verbs.into_iter().find(|verb| method.as_str().eq_ignore_ascii_case(verb)).unwrap_or_default()
 }

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod guarded;
+mod impersonation;
 mod supervisor;
 
 use std::{sync::Arc, time::Duration};
@@ -13,11 +14,12 @@ use tracing::{Instrument, field::Empty};
 
 use self::{
     exchange::{Exchange, Overseers},
+    impersonation::Impersonator,
     supervisor::Supervisor,
 };
 use crate::{
     access::Access,
-    api::{Body, Identity, Query, RequestInfo, Status, impersonation, strip_tenant_prefix},
+    api::{Attributes, Body, Identity, Query, RequestInfo, Status, impersonation::requested, strip_tenant_prefix},
     audit::AuditLog,
     authn::Authenticator,
     call::{Call, Holdings, Why},
@@ -103,7 +105,7 @@ impl Gateway {
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
             let caller = session.identity.clone();
             exchange.authenticated(session, tenants::name_of(&self.config.load(), &caller), &peer);
-            let identity = self.impersonate(&caller, &parts, &mut exchange).await?;
+            let identity = self.impersonate(&caller, &parts, (path, info.as_ref()), &mut exchange).await?;
             let tenant = self.tenants.admit(&self.config.load(), &identity)?;
             exchange.tenant = Some(tenant.clone());
             let (parts, query, info, peer) = (&parts, &query, info.as_ref(), &peer);
@@ -140,27 +142,17 @@ impl Gateway {
         Box::pin(self.forwarder.forward(call, body, why, holdings)).await
     }
 
-    /// The server allows one layer of impersonation, and the proxy uses it. So a caller's own is authorized here.
     async fn impersonate(
         &self,
         caller: &Arc<Identity>,
         parts: &Parts,
+        (path, info): (&str, Option<&RequestInfo>),
         exchange: &mut Exchange,
     ) -> Result<Arc<Identity>, Status> {
-        let Some(requested) = impersonation::requested(&parts.headers)? else { return Ok(caller.clone()) };
-        for need in &requested.needs {
-            let asking = Box::pin(self.access.allows(caller, need));
-            let allowed = if self.access.rbac_allows(caller, need) {
-                asking.await?
-            } else {
-                // This takes a review, which the caller must pay for itself.
-                let tenant = self.tenants.admit(&self.config.load(), caller)?;
-                tenant.on_proxys_account(asking).await?
-            };
-            if !allowed {
-                return Err(Status::forbidden(caller.user(), need, None));
-            }
-        }
+        let Some(asked) = requested(&parts.headers)? else { return Ok(caller.clone()) };
+        let request = info.map_or_else(|| Attributes::of_path(&parts.method, path), |info| info.attributes.clone());
+        let impersonator = Impersonator { access: &self.access, tenants: &self.tenants, config: &self.config, caller };
+        let requested = Box::pin(impersonator.authorize(asked, &request)).await?;
         let target = Arc::new(requested.target);
         exchange.impersonating(target.clone(), tenants::name_of(&self.config.load(), &target), requested.needs);
         Ok(target)

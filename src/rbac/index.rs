@@ -125,7 +125,9 @@ impl Index {
 
     /// The rules that allow `request` for some name.
     pub fn rules_for<'a>(&'a self, identity: &Identity, request: &Attributes) -> impl Iterator<Item = &'a Rule> {
-        let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain([""]);
+        // The index keeps no rules for paths, so the server is asked about them.
+        let everywhere = request.path().is_none().then_some("");
+        let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain(everywhere);
         let bindings = places.flat_map(|place| self.bindings_of(identity).flat_map(move |all| placed_in(all, place)));
         bindings.flat_map(|it| self.role(&it.role).rules_for(request.verb, &request.kind, &request.subresource))
     }

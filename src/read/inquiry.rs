@@ -115,7 +115,7 @@ impl<'a> Inquiry<'a> {
             Ok(feed) => feed,
             Err(obstacle) => return FeedState::Missing(obstacle),
         };
-        if let Err(status) = self.access.check_fresh().and_then(|()| feed.check_fresh()) {
+        if let Err(status) = self.access.until_fresh().await.and_then(|()| feed.check_fresh()) {
             return FeedState::Stale(status);
         }
         let holds_share = self.share().is_some_and(|share| feed.holds(share, from));

@@ -28,17 +28,12 @@ const GZIP_STATE_BYTES: usize = 400 * 1024;
 const PLAIN_CHUNKS_PER_TURN: usize = 8;
 
 pub(super) async fn answer(
-    read: Read<'_>,
+    mut read: Read<'_>,
     page: Page<'_>,
     sources: &[Source],
     holdings: &mut Holdings,
 ) -> Result<Response<Body>, Setback> {
-    let (listing, route) = source::first_of(&read, sources, page).await?;
-    read.check_current(&listing, route)?;
-    if !read.grant.terms.exact {
-        // The read may have taken long enough for the scope to be in doubt.
-        read.access.check_fresh()?;
-    }
+    let (listing, route) = source::first_of(&mut read, sources, page).await?;
     let revision = listing.revision;
     if read.kind.uncacheable.is_none() {
         read.grant.hand_out_list(revision..=revision, read.client());

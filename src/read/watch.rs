@@ -27,7 +27,7 @@ use crate::{
 const DEFAULT_TIMEOUT_SECONDS: std::ops::Range<u64> = 1800..3600;
 
 pub(super) async fn answer(
-    read: Read<'_>,
+    mut read: Read<'_>,
     start: Start,
     events: Events,
     feed: Option<Arc<Feed>>,
@@ -37,7 +37,7 @@ pub(super) async fn answer(
     let feed = feed.filter(|_| events == Events::Feed);
     let resumes_from = if let Start::After(revision) = start { Some(revision) } else { None };
     let presentation = feed.as_ref().map(|feed| feed.presentation()).unwrap_or_default();
-    let (state, route) = match starting_point(&read, start, events, feed.as_deref()).await {
+    let (state, route) = match starting_point(&mut read, start, events, feed.as_deref()).await {
         // The server reports this inside the stream.
         Err(Setback::FutureRevision(status)) if switching.is_none() => {
             let response = read.response(Route::Memory, &Presentation::default(), holdings);
@@ -50,7 +50,7 @@ pub(super) async fn answer(
     if resumes_from.is_none() {
         read.check_current(&state, route)?;
     }
-    if let Some(revision) = resumes_from.filter(|_| !read.kind.own_revisions && read.kind.uncacheable.is_none())
+    if let Some(revision) = resumes_from.filter(|_| !read.kind.has_own_revisions() && read.kind.uncacheable.is_none())
         && read.access.was_undone(revision).await?
     {
         holdings.control.end(Ending::Relisted);
@@ -121,7 +121,7 @@ fn stream(
     }
 
     let idle =
-        (is_empty && options.bookmarks && !kind.own_revisions).then(|| Box::new(EmptyWatch::new(access.clone())));
+        (is_empty && options.bookmarks && !kind.has_own_revisions()).then(|| Box::new(EmptyWatch::new(access.clone())));
     let mut encoder = WatchEncoder::new(kind, form, subscription);
     if let Start::State([_, ..]) = start {
         encoder.start_with(state, options.closing_bookmark);
@@ -145,7 +145,7 @@ async fn open_relay(read: &Read<'_>, events: Events, after: u64, timeout: Durati
 
 /// The revision after which events are wanted, with the objects at it if those are wanted too.
 async fn starting_point(
-    read: &Read<'_>,
+    read: &mut Read<'_>,
     start: Start,
     events: Events,
     feed: Option<&Feed>,

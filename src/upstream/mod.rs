@@ -5,6 +5,7 @@ mod connection;
 mod error;
 mod link;
 mod pool;
+mod release;
 mod settings;
 mod upload;
 
@@ -17,6 +18,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 pub use link::Link;
 use parking_lot::Mutex;
 pub use pool::Pool;
+pub use release::Release;
 use serde::de::DeserializeOwned;
 pub use settings::SettingsSource;
 use tokio::time::{Instant, sleep_until};
@@ -61,6 +63,13 @@ impl Lane {
 /// Keeps a feed's requests on one connection, and so on one API server, for as long as that is in service.
 #[derive(Clone, Default)]
 pub struct Affinity(Arc<Mutex<Link>>);
+
+impl Affinity {
+    /// The connection of the last request.
+    pub fn link(&self) -> Link {
+        self.0.lock().clone()
+    }
+}
 
 /// Carries a request, whose URI is a path and query, with the proxy's credential. The server processes it at most once.
 pub trait Transport: Send + Sync {

@@ -9,6 +9,7 @@ mod hardening;
 mod identity;
 mod monitoring;
 mod neighbours;
+mod newer_servers;
 mod released;
 mod scene;
 mod scope;

@@ -44,9 +44,9 @@ impl Lease {
         self.watch()?.pending.take()
     }
 
-    /// For a transition at `revision`. In an etcd of its own, no change of RBAC has a boundary that is above it.
+    /// For a transition at `revision`. In an etcd of its own, the change's boundary may have been read before that revision.
     pub fn hand_out_before_change(&self, revision: u64) {
-        if let Some(watch) = self.watch().filter(|watch| watch.standing.question.kind.own_revisions) {
+        if let Some(watch) = self.watch().filter(|watch| watch.standing.question.kind.has_own_revisions()) {
             watch.receipt.hand_out(revision);
         }
     }

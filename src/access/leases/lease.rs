@@ -45,6 +45,8 @@ pub(in crate::access) struct Watch {
     pub receipt: Receipt,
     /// When it resumed, if nothing vouched for it.
     pub unvouched_resume: Option<Instant>,
+    /// Whether an authorizer that might allow more was failing.
+    pub is_guess: bool,
     /// Set by a change of view that its follower has not taken up yet.
     pub pending: Option<Window>,
 }

@@ -20,6 +20,8 @@ use tokio::time::Instant;
 const MAX_UNSETTLED: usize = 8192;
 /// The watches that doubted a change have long stopped by then.
 const LAST_TAINT: Duration = Duration::from_secs(1);
+/// A cluster's revision moves every 10 s, unless its RoleBindings have an etcd of their own.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(15);
 
 /// The time in which every replica refuses or doubts the resumes that a change concerns.
 #[derive(Clone, Copy, Debug)]
@@ -158,8 +160,9 @@ impl Unsettled {
         self.0.retain(|change| {
             let Some(change) = change.upgrade().filter(|change| !change.is_settled()) else { return false };
             let noted = || change.revision_at_deadline.compare_exchange(0, revision, SeqCst, SeqCst);
-            if change.deadline() <= asked && noted().is_err_and(|then| revision > then) {
-                change.settle(revision);
+            let is_due = |then: &u64| revision > *then || change.deadline() + LONGEST_STANDSTILL <= asked;
+            if let Some(then) = (change.deadline() <= asked).then(noted).and_then(Result::err).filter(is_due) {
+                change.settle(revision.max(then + 1));
                 any = true;
             }
             !change.is_settled()

@@ -51,6 +51,10 @@ impl Epoch {
         self.floor.load(SeqCst).max(self.own_floor.load(SeqCst))
     }
 
+    pub fn has_reached(&self, revision: u64) -> bool {
+        self.end.load(SeqCst) > revision
+    }
+
     pub fn raise_floor(&self, revision: u64) {
         self.own_floor.fetch_max(revision, SeqCst);
     }
@@ -138,7 +142,7 @@ impl Ledger {
                 own_floor,
                 over,
                 floor: floor.clone(),
-                shares_revisions: !kind.own_revisions,
+                shares_revisions: !kind.has_own_revisions(),
                 vouchers,
             })
         });
@@ -151,7 +155,7 @@ impl Ledger {
         let home = identity.service_account_namespace();
         let owner = self.hasher.hash_one((home.is_some(), home.unwrap_or(identity.user())));
         let floor = self.remains.get(&owner).map_or(0, |remains| remains.0).max(self.forgotten.load(SeqCst));
-        let shares_revisions = !kind.own_revisions;
+        let shares_revisions = !kind.has_own_revisions();
         let floor = Arc::new(if shares_revisions { floor } else { 0 }.into());
         Account { epochs: Vec::new(), floor, owner, last_used: Instant::now(), shares_revisions }
     }

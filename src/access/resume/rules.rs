@@ -13,8 +13,6 @@ pub struct Facts {
     pub earlier_views: u64,
     /// Above all that it handed the same user name with other groups, whose view is another and still in use.
     pub other_groups: u64,
-    /// The type is in an etcd of its own, so the revisions of RBAC say nothing about it.
-    pub own_revisions: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +30,20 @@ impl Facts {
     ///
     /// `other_groups` is left out, since two such clients would make each other's every list wait.
     pub fn floor(&self) -> u64 {
-        if self.own_revisions { self.earlier_views } else { self.earlier_views.max(self.listed).max(self.changed) }
+        self.earlier_views.max(self.listed).max(self.changed)
+    }
+
+    /// For a type in an etcd of its own. `own_at` gives its revision from just after one of the cluster's, if that is known.
+    ///
+    /// That etcd may have stood still, so this very revision may be from before too. It passes only where the resume is
+    /// doubted anyway, or where no change is known and this replica has `handed_out` that revision under the present view.
+    pub fn in_own_revisions(self, own_at: impl Fn(u64) -> Option<u64>, handed_out: impl Fn(u64) -> bool) -> Self {
+        let floor = |revision: u64, passes: &dyn Fn(u64) -> bool| match own_at(revision) {
+            _ if revision == 0 => 0,
+            Some(own) => own + u64::from(!passes(own)),
+            None => u64::MAX,
+        };
+        Self { listed: floor(self.listed, &handed_out), changed: floor(self.changed, &|_| self.unsettled), ..self }
     }
 
     /// `vouched` says that this client is known to have got `revision` under the present view.
@@ -58,7 +69,9 @@ mod tests {
     #[test]
     fn each_fact_decides_below_its_revision_unless_a_voucher_speaks() {
         let none = Facts::default();
-        let apart = Facts { own_revisions: true, ..none };
+        // The other etcd was at 49 after the cluster's 700, and at 50 after its 800.
+        let own_at = |revision| [(700, 49), (800, 50)].into_iter().find(|at| at.0 >= revision).map(|at| at.1);
+        let apart = |facts: Facts, handed_out: bool| facts.in_own_revisions(own_at, |_| handed_out);
         // The facts, the verdicts on 49 and on 50, and the floor for lists.
         let cases = [
             (none, [Accept, Accept], 0),
@@ -69,10 +82,14 @@ mod tests {
             (Facts { other_groups: 50, ..none }, [Ambiguous, Accept], 0),
             (Facts { other_groups: 50, unsettled: true, ..none }, [Ambiguous, Doubt], 0),
             (Facts { other_groups: 60, changed: 50, ..none }, [Refuse, Ambiguous], 50),
-            (Facts { listed: 50, changed: 50, ..apart }, [Accept, Accept], 0),
-            (Facts { changed: 50, unsettled: true, ..apart }, [Doubt, Doubt], 0),
-            (Facts { earlier_views: 50, ..apart }, [Refuse, Accept], 50),
-            (Facts { other_groups: 50, ..apart }, [Ambiguous, Accept], 0),
+            (apart(none, false), [Accept, Accept], 0),
+            (apart(Facts { listed: 700, ..none }, false), [Refuse, Accept], 50),
+            (apart(Facts { listed: 700, ..none }, true), [Accept, Accept], 49),
+            (apart(Facts { changed: 700, ..none }, true), [Refuse, Accept], 50),
+            (apart(Facts { changed: 800, ..none }, true), [Refuse, Refuse], 51),
+            (apart(Facts { changed: 800, unsettled: true, ..none }, false), [Refuse, Doubt], 50),
+            (apart(Facts { changed: 900, ..none }, true), [Refuse, Refuse], u64::MAX),
+            (apart(Facts { earlier_views: 50, ..none }, true), [Refuse, Accept], 50),
         ];
         for (facts, verdicts, floor) in cases {
             assert_eq!([49, 50].map(|revision| facts.judge(revision, false)), verdicts, "{facts:?}");

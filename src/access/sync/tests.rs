@@ -1,4 +1,4 @@
-//! One RBAC watch that stalls on a healthy connection, which a real API server cannot be made to do.
+//! How soon a stall of one RBAC type is noticed on a healthy connection, on a paused clock.
 
 use std::sync::atomic::AtomicBool;
 
@@ -18,11 +18,16 @@ use crate::{
     upstream::{Lane, SendError, Transport, Upstream},
 };
 
-const EMPTY_LIST: &str = r#"{"apiVersion":"rbac.authorization.k8s.io/v1","metadata":{"resourceVersion":"1"}}"#;
+fn empty_list(revision: u64) -> Body {
+    full_body(format!(
+        r#"{{"apiVersion":"rbac.authorization.k8s.io/v1","metadata":{{"resourceVersion":"{revision}"}}}}"#
+    ))
+}
 
 #[derive(Default)]
 struct QuietServer {
     stalls: AtomicBool,
+    cache_stalls: AtomicBool,
     first_stall: Mutex<Option<Instant>>,
 }
 
@@ -30,7 +35,16 @@ impl Transport for QuietServer {
     fn send(&self, _: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
         let query = Query::parse(request.uri().query().unwrap_or_default());
         let body = match query.get("timeoutSeconds") {
-            None => full_body(EMPTY_LIST),
+            None if self.cache_stalls.load(Relaxed)
+                && request.uri().path().ends_with("/roles")
+                && query.get("resourceVersion").is_none() =>
+            {
+                return Box::pin(async {
+                    sleep(Duration::from_secs(3)).await;
+                    Ok(Response::new(empty_list(2)))
+                });
+            }
+            None => empty_list(1),
             Some(_) if self.stalls.load(Relaxed) && request.uri().path().ends_with("/rolebindings") => {
                 self.first_stall.lock().get_or_insert_with(Instant::now);
                 StreamBody::new(stream::pending()).boxed_unsync()
@@ -53,21 +67,41 @@ async fn until(holds: impl Fn() -> bool) {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn stalled_watch_stops_events_and_reads_within_the_bound() {
+const BOUND: Duration = Duration::from_millis(10_050);
+
+async fn start() -> (Arc<QuietServer>, Arc<Access>) {
     let (server, metrics) = (Arc::new(QuietServer::default()), Arc::new(Metrics::new()));
     let (upstream, config) = (Upstream::new(server.clone()), Arc::new(Config::default()));
-    let bound = config.authorization.staleness_bound + Duration::from_millis(50);
     let tasks = Tasks::default();
     let (feeds, issuer) =
         Feeds::start(upstream.clone(), SharedConfig::new(config.clone().into()), metrics.clone(), &tasks);
     let access = Access::start(feeds, issuer, upstream, config, metrics, &tasks);
     until(|| !access.is_holding()).await;
+    (server, access)
+}
 
+#[tokio::test(start_paused = true)]
+async fn stalled_watch_cache_stops_reads_within_the_bound_wherever_the_probes_are() {
+    for offset in 0..12 {
+        let (server, access) = start().await;
+        sleep(Duration::from_millis(20_000 + 500 * offset)).await;
+        assert!(access.check_fresh().is_ok());
+        server.cache_stalls.store(true, Relaxed);
+        sleep(BOUND).await;
+        assert!(access.is_holding() && access.check_fresh().is_err());
+
+        server.cache_stalls.store(false, Relaxed);
+        until(|| !access.is_holding()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_watch_stops_events_and_reads_within_the_bound() {
+    let (server, access) = start().await;
     server.stalls.store(true, Relaxed);
     until(|| access.check_fresh().is_err()).await;
     let unnoticed = server.first_stall.lock().unwrap().elapsed();
-    assert!(access.is_holding() && unnoticed <= bound, "reads were served for {unnoticed:?}");
+    assert!(access.is_holding() && unnoticed <= BOUND, "reads were served for {unnoticed:?}");
 
     server.stalls.store(false, Relaxed);
     until(|| !access.is_holding()).await;

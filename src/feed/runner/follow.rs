@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::Response;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -15,7 +16,7 @@ use crate::{
         wire::{self, Lines, TABLE, UpstreamEvent},
     },
     metrics::Raised,
-    upstream::{JSON, SendError, UpstreamError, within},
+    upstream::{JSON, Link, SendError, UpstreamError, within},
 };
 
 /// The server sends a bookmark 2 s before a watch's end, so this one earns it in about a second.
@@ -27,6 +28,8 @@ const BATCH_QUIET: Duration = Duration::from_millis(250);
 /// A watch that fails within this time, and before any event, may have met something that it cannot get past.
 const AT_ONCE: Duration = Duration::from_secs(3);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a watch stays on a retired connection. Each reopening can draw a GOAWAY, which must not set off the next at once.
+const NOTICE_MILLIS: std::ops::Range<u64> = 2000..4000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -39,6 +42,8 @@ pub(super) enum Ended {
     OnTime,
     /// A barrier wants a short watch in its place.
     ForBookmark(Phase),
+    /// Its connection is retired, so nothing checks any more that its server is well.
+    ForConnection,
     /// The cluster's revision went backwards.
     Restored,
 }
@@ -56,14 +61,14 @@ fn length_of_watch(feed: &Feed, phase: Phase) -> Duration {
     }
 }
 
-async fn open(feed: &Feed, position: u64, length: Duration, as_table: bool) -> Result<Body, UpstreamError> {
+async fn open(feed: &Feed, position: u64, length: Duration, as_table: bool) -> Result<Response<Body>, UpstreamError> {
     let target = format!(
         "{}?watch=true&allowWatchBookmarks=true&includeObject=Object&resourceVersion={position}&timeoutSeconds={}",
         feed.kind.key.path(""),
         length.as_secs(),
     );
     let opening = feed.context.upstream.open(None, feed.lane(), &target, if as_table { TABLE } else { JSON });
-    Ok(within(OPEN_TIMEOUT.min(length + OVERDUE), opening).await?.into_body())
+    within(OPEN_TIMEOUT.min(length + OVERDUE), opening).await
 }
 
 pub(super) async fn watch(
@@ -74,8 +79,8 @@ pub(super) async fn watch(
 ) -> Result<Ended, UpstreamError> {
     let (length, position, opened) = (length_of_watch(feed, phase), feed.stats().position, Instant::now());
     let as_table = feed.presentation().columns.is_some();
-    let body = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
-    let outcome = follow(feed, room, Watch { body, length, position, opened, as_table }, phase, retries).await;
+    let response = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
+    let outcome = follow(feed, room, Watch { response, length, position, opened, as_table }, phase, retries).await;
     if outcome.as_ref().is_err_and(|error| error.refusal().is_none() || error.may_be_about_content()) {
         retries.note_break(feed.stats().position > position || opened.elapsed() > AT_ONCE);
     }
@@ -83,7 +88,7 @@ pub(super) async fn watch(
 }
 
 struct Watch {
-    body: Body,
+    response: Response<Body>,
     length: Duration,
     position: u64,
     opened: Instant,
@@ -97,7 +102,12 @@ async fn follow(
     mut phase: Phase,
     retries: &mut Retries,
 ) -> Result<Ended, UpstreamError> {
-    let Watch { mut body, length, position, opened, as_table } = watch;
+    let Watch { response, length, position, opened, as_table } = watch;
+    let (link, mut body) = (Link::of(&response), response.into_body());
+    let mut notice = std::pin::pin!(async {
+        link.until_retired().await;
+        sleep(Duration::from_millis(fastrand::u64(NOTICE_MILLIS))).await;
+    });
     let _counted = Raised::new(&feed.context.metrics.upstream_watches);
     // RBAC is trusted again only once what it missed has arrived.
     if feed.observer.is_none() || phase == Phase::Current {
@@ -120,6 +130,8 @@ async fn follow(
         let frame = tokio::select! {
             biased;
             () = feed.nudge.notified() => continue,
+            // A watch of RBAC is about to end anyway, and proves something only if it gets there.
+            () = &mut notice, if feed.observer.is_none() => return Ok(Ended::ForConnection),
             frame = body.frame() => frame,
             () = sleep(BATCH_QUIET), if expiring.is_some() => {
                 feed.advance(expiring.take().unwrap_or_default());

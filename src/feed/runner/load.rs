@@ -45,6 +45,7 @@ pub(super) async fn replace_objects(
     };
     feed.finish_list(end.known_revision()?, present, end.presentation);
     if origin.is_none() {
+        feed.mark_probed(began);
         feed.mark_complete(began);
     }
     Ok(())

@@ -6,6 +6,8 @@ mod retries;
 
 use std::sync::Arc;
 
+use http::StatusCode;
+
 pub(super) use self::load::take_back;
 use self::{
     follow::{Ended, Phase},
@@ -67,7 +69,14 @@ impl State {
         match self {
             Self::Starting { origin } => match list(feed, room, Some(origin), true).await {
                 Ok(()) => Self::Watching(Phase::Current, Retries::new()),
-                Err(Failure::Retry(_)) => Self::Listing(Retries::new()),
+                Err(Failure::Retry(error)) => match error.delay() {
+                    Some(delay) => {
+                        feed.mark_down(Some(&error));
+                        tokio::time::sleep(delay).await;
+                        Self::Starting { origin }
+                    }
+                    None => Self::Listing(Retries::new()),
+                },
                 Err(Failure::Stop(reason)) => Self::Stopped(reason),
             },
             Self::Listing(retries) => match list(feed, room, None, retries.trusts_tables()).await {
@@ -75,8 +84,8 @@ impl State {
                 Err(failure) => Self::after(failure, true, retries),
             },
             Self::Watching(phase, mut retries) => match follow::watch(feed, room, phase, &mut retries).await {
-                Ok(Ended::OnTime) if feed.kind.definition.is_some() => Self::Verifying(retries),
-                Ok(Ended::OnTime) => Self::Watching(Phase::Current, retries),
+                Ok(Ended::OnTime | Ended::ForConnection) if feed.kind.definition.is_some() => Self::Verifying(retries),
+                Ok(Ended::OnTime | Ended::ForConnection) => Self::Watching(Phase::Current, retries),
                 Ok(Ended::ForBookmark(phase)) => Self::Watching(phase, retries),
                 Ok(Ended::Restored) => Self::Listing(retries),
                 Err(error) => Self::after(error.into(), false, retries),
@@ -125,8 +134,11 @@ async fn verify_definition(feed: &Feed) -> Result<(), Failure> {
     if kind.definition.is_none() {
         return Ok(());
     }
-    match catalog::describe(&context.upstream, &kind.key).await {
+    match catalog::describe(context, &kind.key).await {
         Ok(current) if current == **kind => Ok(()),
+        Err(LookupError::Failed(status)) if status.code == StatusCode::TOO_MANY_REQUESTS => {
+            Err(UpstreamError::Refused(Refusal::Throttled, status).into())
+        }
         Err(LookupError::Failed(status)) => Err(UpstreamError::unavailable(status.message).into()),
         Ok(_) | Err(LookupError::NotServed) => {
             context.descriptions.invalidate(&kind.key).await;

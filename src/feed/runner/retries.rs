@@ -79,7 +79,7 @@ impl Retries {
                 });
             }
         }
-        sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+        sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE) + error.delay().unwrap_or_default()).await;
         Ok(())
     }
 }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Feed, State};
-use crate::{feed::probe, upstream::UpstreamError};
+use crate::{
+    feed::probe,
+    upstream::{Link, UpstreamError},
+};
 
 /// On a busy type the feed passes a probed revision by itself within this time.
 const BARRIER_GRACE: Duration = Duration::from_millis(25);
@@ -19,8 +22,11 @@ impl Feed {
     pub async fn probe(&self) -> Result<u64, UpstreamError> {
         self.probe
             .run(async {
-                let position = self.state.lock().store.position;
-                let revision = probe::current_revision(&self.context.upstream, self.lane(), &self.kind).await?;
+                let (asked, position, upstream) = (Instant::now(), self.stats().position, &self.context.upstream);
+                let revision = match self.observer {
+                    Some(_) => probe::cached_revision(upstream, self.lane(), &self.kind).await?,
+                    None => probe::current_revision(upstream, self.lane(), &self.kind).await?,
+                };
                 if revision < position {
                     self.state.lock().restored = true;
                     self.nudge.notify_one();
@@ -28,6 +34,7 @@ impl Feed {
                         "the cluster's revision went backwards, as after a restore",
                     ));
                 }
+                self.mark_probed(asked);
                 Ok(revision)
             })
             .await
@@ -37,6 +44,7 @@ impl Feed {
     pub async fn catch_up(&self) -> Result<bool, UpstreamError> {
         let asked = Instant::now();
         let revision = self.probe().await?;
+        let link = self.affinity.link();
         let reached = |state: &State| state.store.position >= revision;
         if timeout(BARRIER_GRACE, self.until(reached)).await.is_err() {
             {
@@ -48,8 +56,11 @@ impl Feed {
                 state.wanted = Some((highest, Instant::now() + BARRIER_TIMEOUT));
             }
             self.nudge.notify_one();
-            if timeout(BARRIER_TIMEOUT, self.until(reached)).await.is_err() {
-                self.state.lock().barrier_paused_until = Instant::now() + BARRIER_PAUSE;
+            tokio::select! {
+                biased;
+                () = self.until(reached) => {}
+                () = sleep(BARRIER_TIMEOUT) => self.state.lock().barrier_paused_until = Instant::now() + BARRIER_PAUSE,
+                () = self.probe_each_new_server(link) => {}
             }
         }
         let proven = reached(&self.state.lock());
@@ -58,6 +69,18 @@ impl Feed {
         }
         self.context.metrics.barriers.count(if proven { "proven" } else { "failed" });
         Ok(proven)
+    }
+
+    /// Another server's cache, and so its bookmarks, reach the present only once it has been probed too.
+    async fn probe_each_new_server(&self, mut probed: Link) {
+        loop {
+            probed.until_retired().await;
+            sleep(BARRIER_GRACE).await;
+            if self.probe().await.is_err() {
+                return std::future::pending().await;
+            }
+            probed = self.affinity.link();
+        }
     }
 
     /// A barrier that takes its full time even if the last one failed, for a caller that goes on either way.

@@ -34,8 +34,10 @@ pub trait Observer: Send + Sync {
     fn changed(&self, changes: &[(&Object, bool)], revision: u64);
     /// The feed has listed at `revision`. If `restored`, revisions went backwards.
     fn listed(&self, revision: u64, restored: bool);
-    /// It has been shown every change that was made before `at`.
+    /// It has been shown every change that the server's watch cache had before `at`.
     fn was_complete(&self, at: Instant);
+    /// That cache had every change that was made before `at`.
+    fn source_was_current(&self, at: Instant);
 }
 
 pub struct Feed {

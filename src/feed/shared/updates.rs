@@ -28,6 +28,10 @@ impl Feed {
         self.observer.as_ref().inspect(|observer| observer.was_complete(at));
     }
 
+    pub(in crate::feed) fn mark_probed(&self, at: Instant) {
+        self.observer.as_ref().inspect(|observer| observer.source_was_current(at));
+    }
+
     pub(in crate::feed) fn mark_down(&self, failure: Option<&UpstreamError>) {
         let mut state = self.state.lock();
         state.down_since.get_or_insert_with(Instant::now);

@@ -42,7 +42,7 @@ pub(super) async fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option
 }
 
 async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Setback> {
-    read.access.check_fresh()?;
+    read.access.until_fresh().await?;
     match read.feeds.feed(&read.kind, Demand::List).await {
         // It has only now been loaded, and found too large.
         Ok(feed) if !feed.holds(&read.grant.scope, None) => Err(Setback::Replan { proven: None }),

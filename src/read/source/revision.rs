@@ -15,22 +15,22 @@ const REVISION_WAIT: Duration = Duration::from_secs(15);
 const REVISION_POLL: Duration = Duration::from_millis(200);
 
 async fn current_revision(read: &Read<'_>) -> Result<u64, Status> {
-    if read.kind.own_revisions { Ok(read.feeds.probe(&read.kind).await?) } else { read.access.current_revision().await }
+    let Read { kind, feeds, access, .. } = read;
+    if kind.has_own_revisions() { Ok(feeds.probe(kind).await?) } else { access.current_revision().await }
 }
 
 /// A recent revision that a watch could resume from, as can any later one.
 ///
 /// Just after a change of scope even the current revision can be refused. A list that carried it would send
-/// its client round in circles, so this waits for the cluster to move on.
+/// its client round in circles, so this waits for the cluster to move on. Another etcd may stand still for minutes, so
+/// there the list's voucher has to do.
 pub(in crate::read) async fn resumable_revision(read: &Read<'_>) -> Result<u64, Status> {
-    let mut known = if read.kind.own_revisions { current_revision(read).await? } else { read.access.revision() };
-    let (began, mut pause) = (Instant::now(), Duration::ZERO);
-    while read.kind.uncacheable.is_none() && read.grant.resumable_from(known) > known {
-        if began.elapsed() > REVISION_WAIT {
-            return Err(Status::unavailable(
-                "your view has just changed, and the cluster's revision has not moved since",
-            ));
-        }
+    if read.kind.has_own_revisions() {
+        return current_revision(read).await;
+    }
+    let (mut known, began, mut pause) = (read.access.revision(), Instant::now(), Duration::ZERO);
+    while read.kind.uncacheable.is_none() && read.grant.resumable_from(known) > known && began.elapsed() < REVISION_WAIT
+    {
         tokio::time::sleep(pause).await;
         (known, pause) = (current_revision(read).await?, REVISION_POLL);
     }

@@ -1,9 +1,10 @@
 //! Objects from lists that the proxy makes for one reader.
 
-use super::memory;
+use super::{memory, narrowing::Found};
 use crate::{
     api::Status,
-    feed::{DirectRead, Listing, Page},
+    call::Route,
+    feed::{DirectRead, Page},
     read::granted::{Read, Setback},
 };
 
@@ -11,7 +12,7 @@ use crate::{
 const MAX_CHEAP_BYTES: usize = 2 << 20;
 const MAX_CHEAP_LISTS: usize = 16;
 
-pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Listing, Setback> {
+pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Found, Setback> {
     let Read { feeds, call, kind, options, grant, .. } = read;
     if page.revision.is_none() {
         feeds.expect_watch(kind).await;
@@ -24,7 +25,9 @@ pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Listing, Set
     }
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
     let reading = Box::pin(feeds.read_directly(DirectRead { kind, scope, identity, options, page, as_table, budget }));
-    Ok(if identity.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?)
+    let (listing, denials) =
+        if identity.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?;
+    Ok(Found { listing, route: Route::Upstream, denials })
 }
 
 /// Spends a part of the type's rate of such lists if it returns true.

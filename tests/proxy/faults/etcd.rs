@@ -1,4 +1,4 @@
-//! An etcd that freezes, and one that is restored from a backup.
+//! An etcd whose watches stall, one that freezes, and one that is restored from a backup.
 
 use std::{fs, path::Path, process::Command};
 
@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use testbed::{ControlPlane, Port, Process, Proxy, Reply, Signal, Variant, eventually, scratch_dir};
 
+use super::etcd_watches::EtcdWatches;
 use crate::tenants::support::{
     CONFIG_MAPS, Team, await_metric, expect_end, expect_retry, follow, in_busy_cluster, listed, move_revision, resume,
 };
@@ -74,12 +75,38 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
 async fn frozen_or_restored_etcd_never_leaves_a_client_with_stale_data() -> Result<()> {
     let mut etcd = Etcd::start().await?;
     let servers = format!("--etcd-servers=http://{}", etcd.ports[0].address());
-    let cluster = ControlPlane::builder().flag(servers).start().await?;
+    let watches = EtcdWatches::before(etcd.ports[0].address()).await?;
+    let detour = format!("--etcd-servers-overrides=rbac.authorization.k8s.io/rolebindings#http://{}", watches.address);
+    let cluster = ControlPlane::builder().flag(servers).flag(detour).start().await?;
     let (team, other) = Team::pair(&cluster).await?;
     let proxy = crate::proxy().config("authorization: {stalenessBound: 6s}\n").start(&cluster).await?;
 
+    stalled_watch_cache_counts_as_stale(&watches, &cluster, &proxy).await?;
     freeze_stops_reads_and_keeps_watches(&etcd, &cluster, &proxy, &team).await?;
     restore_ends_every_watch(&mut etcd, &cluster, &proxy, (&team, &other)).await
+}
+
+/// The server still answers consistent lists, from etcd, and ends its watches on time.
+async fn stalled_watch_cache_counts_as_stale(
+    watches: &EtcdWatches,
+    cluster: &ControlPlane,
+    proxy: &Proxy,
+) -> Result<()> {
+    let leaver = Team::onboard(cluster).await?;
+    let client = leaver.client(proxy);
+    let from_memory = format!("{CONFIG_MAPS}?resourceVersion=0");
+    eventually("its grant", || client.get(&from_memory).json()).await?;
+    let watch = follow(&client, CONFIG_MAPS).await?;
+
+    watches.are_held.send_replace(true);
+    cluster.admin().delete(&leaver.grant.binding_path).json().await?;
+    await_metric(proxy, "rbac_staleness_seconds", &[], 7..).await?;
+    expect_retry(&client.get(&from_memory).send().await?, 503, "RBAC")?;
+    cluster.config_map(&leaver.namespace, "too-late").await?;
+
+    watches.are_held.send_replace(false);
+    expect_end(watch, Some(410)).await?;
+    await_metric(proxy, "rbac_holding", &[], ..1).await
 }
 
 async fn freeze_stops_reads_and_keeps_watches(

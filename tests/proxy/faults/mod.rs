@@ -4,6 +4,7 @@ mod api_server;
 mod cache_limits;
 mod drain;
 mod etcd;
+mod etcd_watches;
 mod late_rbac;
 mod listener_limits;
 mod load;
