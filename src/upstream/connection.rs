@@ -64,7 +64,7 @@ impl Connection {
         // The server's SETTINGS, which say how many streams fit, come before its answer to a ping.
         tokio::select! {
             closed = &mut wire => return closed.map_err(Into::into).and_then(|()| bail!("it closed the connection")),
-            pong = pings.ping(Ping::opaque()) => drop(pong?),
+            pong = pings.ping(Ping::opaque()) => pong.map(|_| ())?,
         }
         // One stream is left for checking on the server.
         let capacity = wire.max_concurrent_send_streams().saturating_sub(1).clamp(1, MAX_STREAMS as usize);
