@@ -122,6 +122,7 @@ async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(
     let selectable = versions.flat_map(|version| version.selectable_fields);
     kind.fields = selectable.map(|field| Field::at(field.json_path.trim_start_matches('.'))).collect();
     kind.list_kind = spec.names.list_kind;
+    kind.is_converted = spec.conversion.is_some_and(|conversion| conversion.strategy == "Webhook");
     kind.definition = Some((metadata.uid, metadata.generation));
     Ok(())
 }
@@ -154,6 +155,12 @@ struct DefinitionMetadata {
 struct DefinitionSpec {
     names: DefinitionNames,
     versions: Vec<DefinitionVersion>,
+    conversion: Option<Conversion>,
+}
+
+#[derive(Deserialize)]
+struct Conversion {
+    strategy: String,
 }
 
 #[derive(Deserialize)]

@@ -23,6 +23,8 @@ pub struct ResourceType {
     /// `{"kind":…,"apiVersion":…,`, which starts a built-in object in a watch and is absent from it in a list.
     pub(super) json_prefix: String,
     pub(super) fields: Vec<Field>,
+    /// Whether a webhook converts its objects between versions.
+    pub(super) is_converted: bool,
     /// The UID and generation of its CRD.
     pub(super) definition: Option<(String, i64)>,
 }
@@ -38,6 +40,7 @@ impl ResourceType {
             list_kind: format!("{kind}List"),
             json_prefix: type_prefix(kind, &key.api_version()),
             fields: built_in_fields(&key),
+            is_converted: false,
             definition: None,
             key,
         }

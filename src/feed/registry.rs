@@ -19,6 +19,7 @@ use crate::{
     config::{CacheMode, SharedConfig},
     metrics::Metrics,
     rate::RateLimit,
+    rbac::Share,
     tasks::Tasks,
     upstream::{Lane, Upstream, UpstreamError},
 };
@@ -150,6 +151,13 @@ impl Feeds {
         self.with_slot(&kind.key, |slot| slot.paused.clone().map(|(reason, _)| reason))
     }
 
+    /// Whether a feed holds all of `share` or soon could, so that a list may count on one.
+    pub fn can_hold(&self, kind: &ResourceType, share: &Share) -> bool {
+        self.obstacle(kind).is_none()
+            && !self.with_slot(&kind.key, |slot| slot.feed.clone()).is_some_and(|feed| feed.is_stuck())
+            && self.existing(kind).is_none_or(|feed| feed.holds(share, None))
+    }
+
     fn mode(&self, kind: &ResourceType) -> CacheMode {
         self.context.config.load().cache_mode(&kind.key.group, &kind.key.resource)
     }
@@ -173,8 +181,12 @@ impl Feeds {
         let from = if let Demand::Watch { from } = demand { from } else { None };
         let origin = origin.and_then(|(revision, _)| revision).into_iter().chain(from).fold(u64::MAX, u64::min);
         let feed = self.start_feed(kind, origin, demand)?;
-        let late = |_| NoFeed::Failed(Status::unavailable(format!("the proxy is still loading {}", kind.key)));
-        timeout(START_WAIT, feed.until_started()).await.map_err(late)??;
+        let late = || NoFeed::Failed(Status::unavailable(format!("the proxy is still loading {}", kind.key)));
+        tokio::select! {
+            biased;
+            started = timeout(START_WAIT, feed.until_started()) => started.map_err(|_| late())??,
+            () = feed.until_stuck(), if matches!(demand, Demand::List) => return Err(late()),
+        }
         if feed.kind == *kind { Ok(feed) } else { Err(NoFeed::Redefined) }
     }
 

@@ -88,8 +88,7 @@ impl<'a> Inquiry<'a> {
             share: grant.scope.share(),
             terms: grant.terms,
             unwatchable: self.request.is_watch().then(|| grant.unwatchable()).flatten(),
-            cacheable: self.feeds.obstacle(kind).is_none()
-                && self.feeds.existing(kind).is_none_or(|feed| feed.holds(&grant.scope, None)),
+            cacheable: self.feeds.can_hold(kind, &grant.scope),
             standing: self.standing(kind, &grant),
         };
         self.grant = Some(grant);

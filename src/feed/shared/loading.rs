@@ -1,6 +1,8 @@
 //! A feed's new list. It is built aside, so that readers only ever see a whole set, but it counts as cached.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep_until};
 
 use super::Feed;
 use crate::feed::{
@@ -8,6 +10,11 @@ use crate::feed::{
     fan_out::{Notice, Relist},
     store::{Compartment, Shelf, Store},
 };
+
+/// For how long lists wait for a first load that brings nothing.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// A dead conversion webhook can hang the list of a whole type, while a tenant's own namespaces need no conversion.
+const WEBHOOK_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Loading {
@@ -33,6 +40,25 @@ impl Loading {
 }
 
 impl Feed {
+    /// When its first load counts as stuck, unless it gets on before.
+    fn stuck_at(&self) -> Option<Instant> {
+        let (state, patience) = (self.state.lock(), if self.kind.is_converted { WEBHOOK_PATIENCE } else { PATIENCE });
+        (!state.started).then_some(state.last_loaded + patience)
+    }
+
+    pub(in crate::feed) fn is_stuck(&self) -> bool {
+        self.stuck_at().is_some_and(|at| at <= Instant::now())
+    }
+
+    pub(in crate::feed) async fn until_stuck(&self) {
+        while !self.is_stuck() {
+            match self.stuck_at() {
+                Some(at) => sleep_until(at).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
     /// Drops what an unfinished list has loaded.
     pub(in crate::feed) fn abandon_list(&self) {
         let mut state = self.state.lock();
@@ -46,6 +72,7 @@ impl Feed {
             self.leave_out(object.namespace());
         }
         let state = &mut *self.state.lock();
+        state.last_loaded = Instant::now();
         if let Some(left_out) = state.store.left_out.get_mut(object.namespace()) {
             // Only a first list meets objects that the estimate does not have yet.
             return left_out.estimated_bytes += if state.started { 0 } else { object.size() };

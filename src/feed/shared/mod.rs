@@ -64,6 +64,8 @@ struct State {
     /// Whether the revision of its first list is fixed.
     anchored: bool,
     started: bool,
+    /// When it was made, or last got an object of a list.
+    last_loaded: Instant,
     down_since: Option<Instant>,
     failure: Option<UpstreamError>,
     last_used: Instant,
@@ -105,6 +107,7 @@ impl Feed {
             audiences: Audiences::default(),
             anchored: false,
             started: false,
+            last_loaded: Instant::now(),
             down_since: Some(Instant::now()),
             failure: None,
             last_used: Instant::now(),

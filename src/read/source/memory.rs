@@ -43,9 +43,10 @@ pub(super) async fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option
 
 async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Setback> {
     read.access.until_fresh().await?;
-    match read.feeds.feed(&read.kind, Demand::List).await {
-        // It has only now been loaded, and found too large.
-        Ok(feed) if !feed.holds(&read.grant.scope, None) => Err(Setback::Replan { proven: None }),
-        feed => Ok(feed.ok().filter(|feed| feed.check_fresh().is_ok())),
+    let feed = read.feeds.feed(&read.kind, Demand::List).await;
+    // Its load may have got stuck, or found it too large.
+    if !read.feeds.can_hold(&read.kind, &read.grant.scope) {
+        return Err(Setback::Replan { proven: None });
     }
+    Ok(feed.ok().filter(|feed| feed.check_fresh().is_ok()))
 }
