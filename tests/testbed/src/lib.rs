@@ -18,6 +18,7 @@
 //!
 //! Child processes and temporary folders go when their owner is dropped, or when this process ends in any way.
 
+mod balancer;
 mod client;
 mod control_plane;
 mod fixtures;
@@ -35,8 +36,9 @@ mod watch;
 
 use std::path::{Path, PathBuf};
 
+pub use balancer::Balancer;
 pub use client::{Client, Endpoint, Reply, Request};
-pub use control_plane::{ControlPlane, ControlPlaneBuilder, WebhookOrder};
+pub use control_plane::{ApiServer, ControlPlane, ControlPlaneBuilder, Etcd, WebhookOrder};
 pub use fixtures::{Account, unique};
 pub use kubeconfig::Credential;
 pub use metrics::{Metrics, Sample};

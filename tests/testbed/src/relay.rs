@@ -26,6 +26,11 @@ pub struct Relay {
 
 impl Relay {
     pub async fn start(target: SocketAddr) -> Result<Self> {
+        Self::choosing(move || target).await
+    }
+
+    /// Asks for the target of each new connection.
+    pub(crate) async fn choosing(target: impl Fn() -> SocketAddr + Send + 'static) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let state = watch::Sender::new(State::default());
         Ok(Self { address: listener.local_addr()?, task: tokio::spawn(accept(listener, target, state.clone())), state })
@@ -67,13 +72,13 @@ impl Drop for Relay {
     }
 }
 
-async fn accept(listener: TcpListener, target: SocketAddr, state: watch::Sender<State>) {
+async fn accept(listener: TcpListener, target: impl Fn() -> SocketAddr, state: watch::Sender<State>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
         let number = state.borrow().accepted;
         state.send_modify(|state| state.accepted += 1);
-        connections.spawn(relay(client, target, number, state.subscribe()));
+        connections.spawn(relay(client, target(), number, state.subscribe()));
     }
 }
 

@@ -33,6 +33,7 @@ pub struct ControlPlaneBuilder {
     pub(super) variant: Variant,
     pub(super) controller_manager: bool,
     pub(super) etcd_flags: Vec<String>,
+    pub(super) kept_apart: Option<String>,
     flags: Vec<String>,
     files: Vec<(String, String)>,
     token_rows: String,
@@ -58,6 +59,11 @@ impl ControlPlaneBuilder {
     pub fn etcd_flag(mut self, flag: impl Into<String>) -> Self {
         self.etcd_flags.push(flag.into());
         self
+    }
+
+    /// Keeps a type, spelled `GROUP/RESOURCE` as in `/configmaps`, in [a second etcd](ControlPlane::second_etcd).
+    pub fn second_etcd(self, resource: &str) -> Self {
+        Self { kept_apart: Some(resource.to_owned()), ..self }
     }
 
     /// Puts a file in the control plane's folder before it starts, for a flag to name as `{dir}/NAME`.
@@ -140,13 +146,18 @@ impl ControlPlaneBuilder {
             // Without it, open watches hold a stopping server for a minute.
             "--shutdown-watch-termination-grace-period=1s",
         ];
-        let name = |flag: &str| match flag.split('=').next().unwrap_or_default() {
-            // The server refuses to start with both.
-            "--authorization-config" => "--authorization-mode".to_owned(),
-            name => name.to_owned(),
-        };
-        let kept = defaults.into_iter().filter(|default| self.flags.iter().all(|flag| name(flag) != name(default)));
-        let flags = kept.chain(self.flags.iter().map(String::as_str));
-        flags.map(|flag| flag.replace("{dir}", &dir.to_string_lossy())).collect()
+        let flags = overridden(defaults, &self.flags);
+        flags.iter().map(|flag| flag.replace("{dir}", &dir.to_string_lossy())).collect()
     }
+}
+
+/// `flags`, after those `defaults` that they do not name.
+pub(super) fn overridden<'a>(defaults: impl IntoIterator<Item = &'a str>, flags: &[String]) -> Vec<String> {
+    let name = |flag: &str| match flag.split('=').next().unwrap_or_default() {
+        // The server refuses to start with both.
+        "--authorization-config" => "--authorization-mode".to_owned(),
+        name => name.to_owned(),
+    };
+    let kept = defaults.into_iter().filter(|default| flags.iter().all(|flag| name(flag) != name(default)));
+    kept.map(str::to_owned).chain(flags.iter().cloned()).collect()
 }

@@ -1,35 +1,35 @@
 //! etcd and kube-apiserver on loopback, and the faults that can be done to them.
 
+mod api_server;
 mod builder;
+mod etcd;
 
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub use api_server::ApiServer;
 pub use builder::{ControlPlaneBuilder, WebhookOrder};
+pub use etcd::Etcd;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use crate::{
-    Authority, Client, Credential, Endpoint, Metrics, PATIENCE, Port, Process, Reply, Signal, Tool, eventually,
-    repository, scratch_dir,
+    Authority, Client, Credential, Endpoint, Metrics, Port, Process, Reply, Signal, Tool, repository, scratch_dir,
 };
 
 /// A running control plane. It holds no connection and no task, so any runtime may use it.
 pub struct ControlPlane {
-    // Fields drop in order: the processes go before their ports and their folder.
+    // Fields drop in order: the processes go before their folder.
     controller_manager: Option<Process>,
-    api_server: Mutex<Option<Arc<Process>>>,
-    etcd: Process,
-    api_server_flags: Vec<String>,
-    port: Port,
-    etcd_ports: [Port; 2],
+    api_server: ApiServer,
+    etcd: Etcd,
+    second_etcd: Option<Etcd>,
     ca: Authority,
-    admin_token: String,
     bin_dir: PathBuf,
     dir: TempDir,
 }
@@ -52,24 +52,28 @@ impl ControlPlane {
         let dir = scratch_dir("cluster")?;
         let ca = Authority::new("testbed")?;
         let admin_token = format!("{:032x}", fastrand::u128(..));
-        let options = options.user(&admin_token, "admin", "admin", &["system:masters"]);
+        let mut options = options.user(&admin_token, "admin", "admin", &["system:masters"]);
         options.write_files(dir.path(), &ca)?;
 
-        let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
-        let mut cluster = Self {
-            controller_manager: None,
-            api_server: Mutex::default(),
-            etcd: start_etcd(&bin_dir, dir.path(), &etcd_ports, &options.etcd_flags).await?,
-            api_server_flags: options.api_server_flags(dir.path(), port.address(), etcd_ports[0].address()),
+        let etcd = Etcd::start(&bin_dir, dir.path(), "etcd", &options.etcd_flags).await?;
+        let mut second_etcd = None;
+        if let Some(resource) = options.kept_apart.take() {
+            let etcd = second_etcd.insert(Etcd::start(&bin_dir, dir.path(), "second-etcd", &options.etcd_flags).await?);
+            options = options.flag(format!("--etcd-servers-overrides={resource}#http://{}", etcd.address()));
+        }
+        let port = Port::reserve()?;
+        let api_server = ApiServer {
+            process: Mutex::default(),
+            program: bin_dir.join("kube-apiserver"),
+            flags: options.api_server_flags(dir.path(), port.address(), etcd.address()),
+            log: dir.path().join("apiserver.log"),
+            ca: ca.pem(),
             port,
-            etcd_ports,
-            ca,
             admin_token,
-            bin_dir,
-            dir,
         };
+        let mut cluster = Self { controller_manager: None, api_server, etcd, second_etcd, ca, bin_dir, dir };
         let kubeconfig = cluster.admin_kubeconfig();
-        cluster.endpoint().write_kubeconfig(&kubeconfig, Credential::Token(&cluster.admin_token), None)?;
+        cluster.endpoint().write_kubeconfig(&kubeconfig, Credential::Token(cluster.admin_token()), None)?;
         cluster.start_api_server().await?;
         // Validation would download the whole OpenAPI document.
         let create = cluster.kubectl(&kubeconfig).args(["create", "--validate=false", "--filename"]);
@@ -101,12 +105,44 @@ impl ControlPlane {
         Ok(process)
     }
 
+    /// Starts one more API server on the same etcd. It has the first one's flags, but for those given here.
+    pub async fn add_api_server(&self, flags: &[&str]) -> Result<ApiServer> {
+        let (first, port) = (&self.api_server, Port::reserve()?);
+        let number = port.address().port();
+        let mut own_flags = vec![format!("--secure-port={number}")];
+        own_flags.extend(flags.iter().map(ToString::to_string));
+        let server = ApiServer {
+            process: Mutex::default(),
+            program: first.program.clone(),
+            flags: builder::overridden(first.flags.iter().map(String::as_str), &own_flags),
+            log: self.dir().join(format!("apiserver-{number}.log")),
+            ca: first.ca.clone(),
+            port,
+            admin_token: first.admin_token.clone(),
+        };
+        server.start().await?;
+        Ok(server)
+    }
+
+    /// The first API server, to which the control plane's own clients and methods go.
+    pub fn api_server(&self) -> &ApiServer {
+        &self.api_server
+    }
+
+    pub fn etcd(&self) -> &Etcd {
+        &self.etcd
+    }
+
+    pub fn second_etcd(&self) -> Result<&Etcd> {
+        self.second_etcd.as_ref().context("this control plane has one etcd")
+    }
+
     pub fn address(&self) -> SocketAddr {
-        self.port.address()
+        self.api_server.address()
     }
 
     pub fn endpoint(&self) -> Endpoint {
-        Endpoint { address: self.address().to_string(), ca: self.ca.pem() }
+        self.api_server.endpoint()
     }
 
     /// A direct client, on a new connection.
@@ -116,11 +152,11 @@ impl ControlPlane {
 
     /// A direct client in `system:masters`, on a new connection.
     pub fn admin(&self) -> Client {
-        self.client(&self.admin_token)
+        self.api_server.admin()
     }
 
     pub fn admin_token(&self) -> &str {
-        &self.admin_token
+        &self.api_server.admin_token
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -168,7 +204,7 @@ impl ControlPlane {
 
     /// The API server's metrics.
     pub async fn metrics(&self) -> Result<Metrics> {
-        Ok(Metrics { text: self.admin().get("/metrics").send().await?.ok()?.text() })
+        self.api_server.metrics().await
     }
 
     /// How many watches of `resource`, such as `configmaps`, the API server is serving, its own included.
@@ -178,46 +214,30 @@ impl ControlPlane {
 
     /// Posts to etcd's JSON gateway, behind the API server's back.
     pub async fn etcd_call(&self, path: &str, body: &Value) -> Result<Reply> {
-        Reply::from_plain_request(self.etcd_ports[0].address(), http::Request::post(path), body.to_string().into())
-            .await
+        self.etcd.call(path, body).await
     }
 
     pub fn etcd_pid(&self) -> u32 {
-        self.etcd.pid()
+        self.etcd.process.pid()
     }
 
     pub fn api_server_pid(&self) -> Result<u32> {
-        Ok(self.api_server()?.pid())
-    }
-
-    fn api_server(&self) -> Result<Arc<Process>> {
-        self.api_server.lock().expect("not poisoned").clone().context("the API server is not running")
+        Ok(self.api_server.running()?.pid())
     }
 
     /// Starts the API server on its usual port, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result<()> {
-        ensure!(self.api_server().is_err(), "the API server is already running");
-        let mut command = Command::new(self.bin_dir.join("kube-apiserver"));
-        let process = Process::spawn(command.args(&self.api_server_flags), &self.dir().join("apiserver.log"))?;
-        let admin = self.admin();
-        process.wait_ready(|| async { admin.get("/readyz").send().await?.ok().map(drop) }).await?;
-        *self.api_server.lock().expect("not poisoned") = Some(Arc::new(process));
-        // A controller makes it, shortly after readiness.
-        eventually("the default namespace", || admin.get("/api/v1/namespaces/default").json()).await.map(drop)
+        self.api_server.start().await
     }
 
     /// Stops the API server with SIGTERM, and waits until it has gone.
     pub async fn stop_api_server(&self) -> Result<()> {
-        let process = self.api_server()?;
-        process.signal(Signal::Term)?;
-        process.wait(2 * PATIENCE).await?;
-        self.kill_api_server()
+        self.api_server.stop().await
     }
 
     /// Stops the API server with SIGKILL.
     pub fn kill_api_server(&self) -> Result<()> {
-        self.api_server.lock().expect("not poisoned").take().context("the API server is not running")?.kill();
-        Ok(())
+        self.api_server.kill()
     }
 
     /// Kills the API server and starts it again.
@@ -228,27 +248,10 @@ impl ControlPlane {
 
     /// Suspends etcd. Its connections stay open.
     pub fn freeze_etcd(&self) -> Result<()> {
-        self.etcd.signal(Signal::Stop)
+        self.etcd.process.signal(Signal::Stop)
     }
 
     pub fn thaw_etcd(&self) -> Result<()> {
-        self.etcd.signal(Signal::Cont)
+        self.etcd.process.signal(Signal::Cont)
     }
-}
-
-async fn start_etcd(bin_dir: &Path, dir: &Path, [client, peer]: &[Port; 2], flags: &[String]) -> Result<Process> {
-    let (client, peer) = (client.address(), peer.address());
-    let mut command = Command::new(bin_dir.join("etcd"));
-    command.current_dir(dir).args([
-        "--data-dir=etcd",
-        "--unsafe-no-fsync",
-        &format!("--listen-client-urls=http://{client}"),
-        &format!("--advertise-client-urls=http://{client}"),
-        &format!("--listen-peer-urls=http://{peer}"),
-        &format!("--initial-advertise-peer-urls=http://{peer}"),
-        &format!("--initial-cluster=default=http://{peer}"),
-    ]);
-    let process = Process::spawn(command.args(flags), &dir.join("etcd.log"))?;
-    process.wait_ready(|| async { Reply::from_plain_http(client, "/health").await?.ok().map(drop) }).await?;
-    Ok(process)
 }

@@ -12,7 +12,8 @@ use clap::Parser;
 enum Command {
     /// Start a control plane, describe it in one line of JSON, and obey commands on standard input until it closes
     ///
-    /// The commands are kill-apiserver, start-apiserver, freeze-etcd and thaw-etcd, one per line.
+    /// The commands are kill-apiserver, start-apiserver, freeze-etcd and thaw-etcd, one per line, and with
+    /// --balanced also roll-apiservers, which stops and starts each server in turn.
     /// Each is answered with `ok` or `error: ...`.
     Serve(serve::Options),
     /// Run a control plane, the proxy and a few busy tenants until Ctrl-C

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use testbed::{ControlPlane, ControlPlaneBuilder, Credential, Variant};
+use testbed::{ApiServer, Balancer, ControlPlane, ControlPlaneBuilder, Credential, Endpoint, Variant};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -14,9 +14,34 @@ pub struct Options {
     /// Run kube-controller-manager too
     #[arg(long)]
     controller_manager: bool,
+    /// Run two API servers behind a TCP balancer that checks /readyz
+    #[arg(long)]
+    balanced: bool,
     /// Extra flags for kube-apiserver, each as --name=value
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     api_server_flags: Vec<String>,
+}
+
+/// The second API server, and the balancer in front of both.
+struct Pair {
+    balancer: Balancer,
+    second: ApiServer,
+}
+
+impl Pair {
+    async fn start(cluster: &ControlPlane) -> Result<Self> {
+        let second = cluster.add_api_server(&[]).await?;
+        Ok(Self { balancer: Balancer::checked(&[cluster.api_server(), &second]).await?, second })
+    }
+
+    async fn roll(&self, cluster: &ControlPlane) -> Result<()> {
+        for server in [cluster.api_server(), &self.second] {
+            server.stop().await?;
+            server.start().await?;
+            self.balancer.wait_healthy().await?;
+        }
+        Ok(())
+    }
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -26,11 +51,13 @@ pub async fn run(options: Options) -> Result<()> {
         builder = builder.controller_manager();
     }
     let cluster = options.api_server_flags.into_iter().fold(builder, ControlPlaneBuilder::flag).start().await?;
-    println!("{}", describe(&cluster).await?);
+    let pair = if options.balanced { Some(Pair::start(&cluster).await?) } else { None };
+    let address = pair.as_ref().map_or(cluster.address(), |pair| pair.balancer.address());
+    println!("{}", describe(&cluster, &cluster.endpoint().via(address)).await?);
 
-    // Blocking is harmless: nothing else runs between commands.
-    for line in std::io::stdin().lines() {
-        match obey(&cluster, line?.trim()).await {
+    // On another thread, as the balancer runs on this one.
+    while let Some(line) = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await? {
+        match obey(&cluster, pair.as_ref(), line?.trim()).await {
             Ok(()) => println!("ok"),
             Err(error) => println!("error: {}", format!("{error:#}").replace('\n', " | ")),
         }
@@ -39,16 +66,16 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 /// Writes the files that a proxy needs, and says where everything is.
-async fn describe(cluster: &ControlPlane) -> Result<Value> {
+async fn describe(cluster: &ControlPlane, server: &Endpoint) -> Result<Value> {
     let [cert, key, token, kubeconfig] =
         ["proxy.crt", "proxy.key", "proxy.token", "proxy.kubeconfig"].map(|name| cluster.dir().join(name));
     let serving = cluster.ca().server()?;
     fs::write(&cert, serving.cert)?;
     fs::write(&key, serving.key)?;
     fs::write(&token, cluster.token("tenantmux", "tenantmux").await?)?;
-    cluster.endpoint().write_kubeconfig(&kubeconfig, Credential::TokenFile(&token), None)?;
+    server.write_kubeconfig(&kubeconfig, Credential::TokenFile(&token), None)?;
     Ok(json!({
-        "server": cluster.endpoint().url(),
+        "server": server.url(),
         "caFile": cluster.ca_file(),
         "adminKubeconfig": cluster.admin_kubeconfig(),
         "adminToken": cluster.admin_token(),
@@ -62,10 +89,11 @@ async fn describe(cluster: &ControlPlane) -> Result<Value> {
     }))
 }
 
-async fn obey(cluster: &ControlPlane, command: &str) -> Result<()> {
+async fn obey(cluster: &ControlPlane, pair: Option<&Pair>, command: &str) -> Result<()> {
     match command {
         "kill-apiserver" => cluster.kill_api_server(),
         "start-apiserver" => cluster.start_api_server().await,
+        "roll-apiservers" => pair.context("there is one API server without --balanced")?.roll(cluster).await,
         "freeze-etcd" => cluster.freeze_etcd(),
         "thaw-etcd" => cluster.thaw_etcd(),
         _ => bail!("unknown command {command:?}"),
