@@ -10,6 +10,7 @@ mod identity;
 mod monitoring;
 mod neighbours;
 mod newer_servers;
+mod production;
 mod released;
 mod scene;
 mod scope;

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use http::{Request, request::Parts};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use testbed::{Client, ControlPlane, ProxyBuilder};
@@ -23,6 +23,14 @@ pub enum Verdict {
     Delay(watch::Receiver<Flow>),
     /// Passes the request on, and replaces the first text with the second in its answer.
     Rewrite(&'static str, &'static str),
+    /// Rejects it as priority and fairness does, with this many seconds in `Retry-After`.
+    Throttle(u64),
+    /// Passes the request on, and never answers.
+    Swallow,
+    /// Passes the request on, and resets its stream in place of the answer.
+    Reset,
+    /// Resets its stream with the code that says that nothing was done.
+    Refuse,
 }
 
 impl Verdict {
@@ -44,7 +52,7 @@ pub enum Flow {
 }
 
 pub struct Interceptor {
-    server: Server,
+    pub server: Server,
     seen: Arc<Mutex<Vec<Parts>>>,
 }
 
@@ -73,6 +81,14 @@ impl Interceptor {
                         Ok(gated(pass(&upstream, &head, body).await?, flow))
                     }
                     Verdict::Rewrite(from, to) => Ok(rewritten(pass(&upstream, &head, body).await?, from, to)),
+                    Verdict::Throttle(seconds) => throttled(seconds),
+                    Verdict::Swallow => {
+                        pass(&upstream, &head, body).await?;
+                        std::future::pending().await
+                    }
+                    // hyper looks for the code among an error's sources.
+                    Verdict::Refuse => Err(h2::Error::from(h2::Reason::REFUSED_STREAM)).context("refused"),
+                    Verdict::Reset => bail!("dropped a {}", pass(&upstream, &head, body).await?.status()),
                 }
             }
         };
@@ -117,6 +133,12 @@ async fn pass(upstream: &Client, head: &Parts, body: Bytes) -> Result<http::Resp
         };
     }
     request.stream().await
+}
+
+fn throttled(seconds: u64) -> Result<Answer> {
+    let body = Full::from("Too many requests, please try again later.\n").map_err(anyhow::Error::from).boxed_unsync();
+    let head = http::Response::builder().status(429).header("content-type", "text/plain; charset=utf-8");
+    Ok(head.header("retry-after", seconds).body(body)?)
 }
 
 fn rewritten(mut response: http::Response<Incoming>, from: &'static str, to: &'static str) -> Answer {

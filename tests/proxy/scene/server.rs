@@ -16,6 +16,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value;
 use testbed::Authority;
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
@@ -23,6 +24,7 @@ pub type Answer = Response<UnsyncBoxBody<Bytes, anyhow::Error>>;
 
 pub struct Server {
     pub address: SocketAddr,
+    going_away: Arc<Notify>,
     task: JoinHandle<()>,
 }
 
@@ -45,20 +47,33 @@ impl Server {
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
+        let going_away = Arc::new(Notify::new());
+        let signal = going_away.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 let (acceptor, service) = (acceptor.clone(), hyper::service::service_fn(answer.clone()));
+                let told_to_go = signal.clone().notified_owned();
                 connections.spawn(async move {
                     socket.set_nodelay(true)?;
                     let stream = TokioIo::new(acceptor.accept(socket).await?);
                     let mut builder = auto::Builder::new(TokioExecutor::new());
                     builder.http2().max_header_list_size(1 << 20);
-                    builder.serve_connection(stream, service).await
+                    let mut connection = std::pin::pin!(builder.serve_connection(stream, service));
+                    tokio::select! {
+                        outcome = connection.as_mut() => return outcome,
+                        () = told_to_go => connection.as_mut().graceful_shutdown(),
+                    }
+                    connection.await
                 });
             }
         });
-        Ok(Self { address, task })
+        Ok(Self { address, going_away, task })
+    }
+
+    /// Sends GOAWAY on the connections that are open now.
+    pub fn go_away(&self) {
+        self.going_away.notify_waiters();
     }
 }
 
