@@ -30,7 +30,7 @@ bench: control-plane ## Compare the proxy with the API server; BENCH="fan-out --
 	cargo build --locked --release --package tenantmux --package loadtests
 	ulimit -n 16384; "$(TARGET)/release/loadtests" --proxy-bin "$(TARGET)/release/tenantmux" --out "$(TARGET)/bench" $(BENCH)
 
-chaos: control-plane binaries ## Run real informers through kills, restarts and stalls
+chaos: control-plane binaries ## Run real informers and writers through kills, stalls and rolling restarts
 	cd tests/clients && CHAOS_DURATION=$(CHAOS_DURATION) go test -count=1 -timeout=0 -v -run TestChaos .
 
 soak: control-plane binaries ## Check that memory, descriptors and metric series level off under churn

@@ -50,18 +50,18 @@ func sharedCluster(t *testing.T) *cluster {
 	return shared.cluster
 }
 
-// ownCluster is for tests that break the control plane or need it to themselves.
-func ownCluster(t *testing.T) *cluster {
+// ownCluster is for tests that break the control plane or need it to themselves. The arguments are for `testbed serve`.
+func ownCluster(t *testing.T, arguments ...string) *cluster {
 	t.Helper()
-	c, err := startCluster()
+	c, err := startCluster(arguments...)
 	check(t, err)
 	t.Cleanup(c.stop)
 	return c
 }
 
 // startCluster sets no death signal: the testbed cleans up when its stdin closes, however we exit.
-func startCluster() (c *cluster, err error) {
-	c = &cluster{testbed: exec.Command(testbedBin, "serve")}
+func startCluster(arguments ...string) (c *cluster, err error) {
+	c = &cluster{testbed: exec.Command(testbedBin, append([]string{"serve"}, arguments...)...)}
 	c.testbed.Stderr = os.Stderr
 	if c.commands, err = c.testbed.StdinPipe(); err != nil {
 		return nil, err

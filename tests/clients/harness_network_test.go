@@ -72,14 +72,21 @@ func (b *balancer) use(replicas ...*proxy) {
 	b.replicas = append([]*proxy(nil), replicas...)
 }
 
-// link carries TCP between one replica and the API server, and can stall or cut it.
+// link carries TCP, and can stall or cut it.
 type link struct {
 	url     string
 	flowing sync.RWMutex // Held for writing during a stall.
 	sockets sync.Map
 }
 
+// startLink leads to the API server.
 func (c *cluster) startLink(t *testing.T) *link {
+	t.Helper()
+	return startLinkTo(t, func() string { return strings.TrimPrefix(c.Server, "https://") })
+}
+
+// startLinkTo leads each new connection to the address that pick returns.
+func startLinkTo(t *testing.T, pick func() string) *link {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -94,7 +101,7 @@ func (c *cluster) startLink(t *testing.T) *link {
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", strings.TrimPrefix(c.Server, "https://"))
+			far, err := net.Dial("tcp", pick())
 			if err != nil {
 				near.Close()
 				continue
