@@ -8,6 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::Instant};
 
 use crate::api::{Attributes, Identity};
 
@@ -15,6 +16,8 @@ const MEMORY: Duration = Duration::from_secs(24 * 3600);
 const MAX_USERS: u64 = 50_000;
 /// Any one of them marks its user, so more would add nothing.
 const MAX_REQUESTS: usize = 64;
+/// An outage is over if nothing has failed for this long.
+const OUTAGE_LIFE: Duration = Duration::from_secs(15);
 const MISSING_ROLE: &str = "role.rbac.authorization.k8s.io \"";
 
 /// Whether a review's `evaluationError` tells of more than missing roles and selectors that do not parse.
@@ -43,6 +46,36 @@ fn without_role_names(mut text: &str) -> String {
         text = after;
     }
     kept + text
+}
+
+/// A failing webhook makes each review take seconds, so that a few callers would use up everybody's turns.
+pub(super) struct Outage {
+    /// The last failure since the webhook last answered: its tenant, its time, and whether another tenant had one before.
+    last: Mutex<Option<(Arc<str>, Instant, bool)>>,
+    /// Held by the one caller that finds out whether it is over.
+    pub scout: Semaphore,
+}
+
+impl Outage {
+    pub fn new() -> Self {
+        Self { last: Mutex::default(), scout: Semaphore::new(1) }
+    }
+
+    /// One tenant's failures are no outage, as its own requests may be their cause.
+    pub fn note_failure(&self, tenant: Arc<str>) {
+        let mut last = self.last.lock();
+        let recent = last.take().filter(|(_, at, _)| at.elapsed() < OUTAGE_LIFE);
+        let is_general = recent.is_some_and(|(other, _, was_general)| was_general || other != tenant);
+        *last = Some((tenant, Instant::now(), is_general));
+    }
+
+    pub fn note_answer(&self) {
+        *self.last.lock() = None;
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.last.lock().as_ref().is_some_and(|(_, at, is_general)| *is_general && at.elapsed() < OUTAGE_LIFE)
+    }
 }
 
 /// The users to whom an authorizer other than RBAC has lately allowed a cluster-wide read.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    outage::{Favoured, is_failure},
+    outage::{Favoured, Outage, is_failure},
     question::{Elsewhere, Question},
     views::View,
     world::World,
@@ -70,6 +70,7 @@ pub(super) struct Reviews {
     metrics: Arc<Metrics>,
     pacer: Pacer,
     favoured: Favoured,
+    outage: Outage,
     release: Release,
     answers: moka::future::Cache<(Arc<Identity>, Attributes), (Answer, Instant)>,
 }
@@ -78,8 +79,10 @@ impl Reviews {
     pub fn new(upstream: Upstream, metrics: Arc<Metrics>) -> Self {
         // Callers choose the names, and with impersonation the identities.
         let weigh = |(identity, request): &(Arc<Identity>, Attributes), _: &(Answer, Instant)| {
-            let texts = [identity.user(), &request.name, &request.namespace, &request.subresource];
-            let bytes = 512 + texts.map(str::len).iter().sum::<usize>() + 32 * identity.groups().len();
+            let bytes = 512
+                + identity.user().len()
+                + request.texts().map(str::len).iter().sum::<usize>()
+                + 32 * identity.groups().len();
             u32::try_from(bytes).unwrap_or(u32::MAX)
         };
         let answers = moka::future::Cache::builder()
@@ -92,6 +95,7 @@ impl Reviews {
             metrics,
             pacer: Pacer::new(PACE),
             favoured: Favoured::new(),
+            outage: Outage::new(),
             release: Release::default(),
             answers,
         }
@@ -131,20 +135,27 @@ impl Reviews {
         let review = review_of(identity, request, selectors);
         self.metrics.access_reviews.inc();
         let asking = self.upstream.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
-        let Ok(answered) = timeout(VERDICT_WAIT, asking).await else { return Ok(self.failed("no answer came")) };
+        let Ok(answered) = timeout(VERDICT_WAIT, asking).await else {
+            return Ok(self.failed(tenant, "no answer came"));
+        };
         let Review { status } = answered?;
-        Ok(match (status.allowed, status.denied) {
-            (false, _) if is_failure(&status.evaluation_error) => self.failed(&status.evaluation_error),
-            (true, _) if status.reason.starts_with("RBAC: ") => Answer::AllowedByRbac,
+        let answer = match (status.allowed, status.denied) {
+            (false, _) if is_failure(&status.evaluation_error) => {
+                return Ok(self.failed(tenant, &status.evaluation_error));
+            }
+            (true, _) if status.reason.starts_with("RBAC: ") => return Ok(Answer::AllowedByRbac),
             (true, _) => Answer::AllowedElsewhere,
             (false, true) => Answer::Denied,
             (false, false) => Answer::NoOpinion,
-        })
+        };
+        self.outage.note_answer();
+        Ok(answer)
     }
 
-    fn failed(&self, error: &str) -> Answer {
+    fn failed(&self, tenant: Arc<str>, error: &str) -> Answer {
         tracing::debug!(?error, "an authorizer has failed");
         self.metrics.authorizer_failures.inc();
+        self.outage.note_failure(tenant);
         Answer::Failed
     }
 
@@ -213,6 +224,11 @@ impl Reviews {
             let request = question.attributes(verb);
             if world.index.allows(identity, &request) {
                 continue;
+            }
+            let scout =
+                (self.outage.is_on() && !self.favoured.contains(identity)).then(|| self.outage.scout.try_acquire());
+            if let Some(Err(_)) = scout {
+                return Ok((Elsewhere::default(), true));
             }
             match self.overrules_no(world, identity, &request).await? {
                 // Its share by RBAC would pass for all that it was getting before.

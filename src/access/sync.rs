@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Access;
 use crate::{
@@ -167,7 +167,7 @@ impl Access {
         loop {
             let bound = self.world().config.authorization.staleness_bound;
             let asked = self.pulse.beat();
-            if let Some(revision) = self.confirm(turn, bound).await {
+            if let Some(revision) = self.confirm(turn).await {
                 turn = (turn + 1) % RBAC_TYPES.len();
                 if !self.is_synced() {
                     self.note_list(revision, asked);
@@ -191,14 +191,14 @@ impl Access {
         }
     }
 
-    async fn confirm(&self, turn: usize, bound: Duration) -> Option<u64> {
+    async fn confirm(&self, turn: usize) -> Option<u64> {
         if !self.feeds_are_up() {
             return None;
         }
         if !self.is_synced() {
             try_join_all(self.rbac_feeds().iter().map(|feed| self.feeds.locate(&feed.kind))).await.ok()?;
         }
-        let revision = timeout(bound / 2, self.probe(turn)).await.ok()?.ok()?;
+        let revision = self.probe(turn).await.ok()?;
         if self.is_holding() && self.is_synced() {
             // Changes from an outage or a pause may still be on their way. Where no barrier can finish, the wait has to do.
             let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up_or_wait())).await;

@@ -1,7 +1,7 @@
 //! Constrained impersonation, as of Kubernetes 1.36: a right to be somebody, and another for each thing done as them.
 
 use super::{
-    Attributes, Identity, TypeKey,
+    Attributes, Identity, RequestInfo, TypeKey,
     identity::is_dns_subdomain,
     impersonation::{AUTHENTICATION_GROUP, Impersonation},
 };
@@ -43,6 +43,10 @@ impl Mode {
 impl Impersonation {
     /// The other ways in which `caller` can be allowed to make `request` as the same user, in the server's order.
     pub fn constrained(&self, caller: &Identity, request: &Attributes) -> Vec<Self> {
+        // The request becomes the key of a cached review.
+        if request.texts().iter().any(|text| text.len() > RequestInfo::MAX_NAME_BYTES) {
+            return Vec::new();
+        }
         let (Self { target, needs }, is_user_alone) = (self, self.needs.len() == 1);
         let node = target.user().strip_prefix("system:node:").filter(|name| is_dns_subdomain(name));
         match node {

@@ -4,15 +4,20 @@ use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+const MAX_PAIRS: usize = 10_000;
+
 pub struct Query<'a> {
     pairs: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     /// Whether a pair was dropped for a `;` or a bad escape, or holds bytes that are not UTF-8.
     pub malformed: bool,
+    /// Newer servers take such a query for an empty one, and would then do more than what was authorized here.
+    pub has_too_many_pairs: bool,
 }
 
 impl<'a> Query<'a> {
     pub fn parse(query: &'a str) -> Self {
-        let mut parsed = Self { pairs: Vec::new(), malformed: false };
+        let has_too_many_pairs = query.split('&').nth(MAX_PAIRS).is_some();
+        let mut parsed = Self { pairs: Vec::new(), malformed: false, has_too_many_pairs };
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             if pair.contains(';') || !escapes_are_valid(pair) {
                 parsed.malformed = true;

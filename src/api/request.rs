@@ -82,6 +82,12 @@ impl Attributes {
         (self.kind.resource.is_empty() && self.name.starts_with('/')).then_some(&self.name)
     }
 
+    /// All that its caller has chosen.
+    pub fn texts(&self) -> [&str; 6] {
+        let Self { kind, subresource, namespace, name, .. } = self;
+        [&kind.group, &kind.version, &kind.resource, subresource, namespace, name]
+    }
+
     /// Whether a pod, service or node answers, not the API server.
     pub fn reaches_workload(&self) -> bool {
         self.subresource == "proxy"

@@ -87,7 +87,7 @@ async fn look_up(context: &Context, key: &TypeKey) -> Result<Option<ResourceType
     if key.group.contains('.') {
         add_extension(upstream, &mut kind).await?;
     }
-    if kind.uncacheable.is_none() && kind.definition.is_none() {
+    if kind.uncacheable.is_none() {
         storage.locate(upstream, &kind).await?;
         add_recent_fields(upstream, &mut kind).await?;
     }

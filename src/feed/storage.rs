@@ -16,32 +16,40 @@ use crate::{
 
 /// Moving a type takes a migration of its data.
 const VERDICT_LIFE: Duration = Duration::from_secs(3600);
+/// For a type that the proxy may not read, and so cannot locate.
+const REFUSAL_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Storage {
     reference: SharedProbe,
-    /// Only built-in types can be moved, so these are few.
+    /// Each with the time until which it stands.
     verdicts: Mutex<HashMap<TypeKey, (bool, Instant)>>,
 }
 
 impl Storage {
     /// Finds out whether `kind` is in another etcd than RoleBindings, whose revisions are "the cluster's".
     pub async fn locate(&self, upstream: &Upstream, kind: &ResourceType) -> Result<(), UpstreamError> {
-        let known = self.verdicts.lock().get(&kind.key).copied().filter(|(_, at)| at.elapsed() < VERDICT_LIFE);
-        let is_apart = match known {
-            Some((is_apart, _)) => is_apart,
-            None => match self.compare(upstream, kind).await {
-                // The proxy may not read it.
-                Err(UpstreamError::Refused(Refusal::Forbidden, _)) => false,
-                compared => {
-                    let is_apart = compared?;
-                    self.verdicts.lock().insert(kind.key.clone(), (is_apart, Instant::now()));
-                    is_apart
-                }
-            },
-        };
+        // Custom resources cannot be moved, but RoleBindings can be moved away from them and their definitions.
+        let key = TypeKey::new("apiextensions.k8s.io", "v1", "customresourcedefinitions");
+        let definitions = ResourceType::built_in(key, "CustomResourceDefinition", false);
+        let is_apart = (kind.definition.is_none() || self.is_apart(upstream, &definitions).await?)
+            && self.is_apart(upstream, kind).await?;
         let _ = kind.stored_apart.set(is_apart);
         Ok(())
+    }
+
+    async fn is_apart(&self, upstream: &Upstream, kind: &ResourceType) -> Result<bool, UpstreamError> {
+        if let Some((is_apart, _)) = self.verdicts.lock().get(&kind.key).filter(|(_, until)| Instant::now() < *until) {
+            return Ok(*is_apart);
+        }
+        let (is_apart, life) = match self.compare(upstream, kind).await {
+            Err(UpstreamError::Refused(Refusal::Forbidden, _)) => (false, REFUSAL_LIFE),
+            compared => (compared?, VERDICT_LIFE),
+        };
+        let (mut verdicts, now) = (self.verdicts.lock(), Instant::now());
+        verdicts.retain(|_, (_, until)| now < *until);
+        verdicts.insert(kind.key.clone(), (is_apart, now + life));
+        Ok(is_apart)
     }
 
     /// In one etcd, a revision that is read between two others lies between them.

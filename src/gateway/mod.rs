@@ -127,6 +127,9 @@ impl Gateway {
         if !path.starts_with('/') || call.parts.method == http::Method::CONNECT {
             return Err(Status::bad_request("the request's target must be a path"));
         }
+        if call.query.has_too_many_pairs {
+            return Err(Status::bad_request("the request's query has more than 10,000 parameters"));
+        }
         if path == EXPLAIN_PATH {
             return Box::pin(self.reader.explain(call, holdings)).await;
         }

@@ -53,36 +53,33 @@ pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, setti
     let mut illness: Option<(Instant, Option<Instant>)> = None;
     loop {
         sleep(TICK).await;
-        let Some(connection) = connection.upgrade().filter(|it| it.is_in_service() || cargo == Cargo::Streams) else {
-            return pending().await;
-        };
+        let is_needed = |it: &Arc<Connection>| it.is_in_service() || (cargo == Cargo::Streams && it.has_downloads());
+        let Some(connection) = connection.upgrade().filter(is_needed) else { return pending().await };
         let (link, now) = (&connection.link, Instant::now());
         if checked.is_some_and(|checked| now < checked + MIN_SPACING) {
             continue;
         }
-        let known = checked.max(link.vouched());
-        // The pool holds one reference until it drops a retired connection, and this is another.
-        let has_watches = cargo != Cargo::Calls && (connection.streams() > 1 || link.is_retired());
+        let has_watches = cargo != Cargo::Calls && connection.has_downloads();
         let is_due = link.take_doubt()
             || illness.is_some()
-            || known.is_none_or(|known| has_watches && now > known + ROUTINE)
-            || *link.sightings().sick.lock() > known;
+            || checked.is_none()
+            || *link.sightings().sick.lock() > checked
+            || (has_watches && checked.max(link.vouched()).is_some_and(|known| now > known + ROUTINE));
         if !is_due {
             continue;
         }
         let verdict = timeout(CHECK_TIMEOUT, check(&connection, &settings)).await;
-        checked = Some(Instant::now());
+        checked = Some(now);
         match verdict.ok().flatten().unwrap_or(Verdict::Unknown) {
             Verdict::Healthy => {
-                link.vouch(now);
+                *link.sightings().healthy.lock() = Some(now);
                 illness = None;
             }
             Verdict::Sick => {
                 let (since, alternative) = illness.get_or_insert_with(|| {
                     tracing::debug!("an API server has lost etcd, so new requests take another connection");
-                    *link.sightings().sick.lock() = Some(now);
                     link.retire();
-                    (Instant::now(), None)
+                    (*link.sightings().sick.lock().insert(Instant::now()), None)
                 });
                 // If all servers are in trouble, a stream has nowhere better to go.
                 if alternative.is_some_and(|seen| now > seen + RECOVERY) {

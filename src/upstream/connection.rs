@@ -34,6 +34,8 @@ pub(super) struct Connection {
     pub capacity: usize,
     sender: SendRequest<Bytes>,
     expires: Instant,
+    /// Shared with each response that is being read.
+    downloads: Arc<()>,
 }
 
 pub(super) enum Failure {
@@ -77,11 +79,15 @@ impl Connection {
                 () = until_silent(pings) => tracing::warn!("a connection to the API server has fallen silent"),
             }
         };
-        Ok((Arc::new(Self { link, capacity, sender, expires }), working))
+        Ok((Arc::new(Self { link, capacity, sender, expires, downloads: Arc::default() }), working))
     }
 
     pub fn streams(self: &Arc<Self>) -> usize {
         Arc::strong_count(self) - 1
+    }
+
+    pub fn has_downloads(&self) -> bool {
+        Arc::strong_count(&self.downloads) > 1
     }
 
     /// Retires it if it is old or closed, or if the server has sent GOAWAY.
@@ -122,9 +128,12 @@ impl Connection {
         let uploading = (!is_written).then(|| {
             let mut rest = std::mem::replace(upload, Upload::new(Body::default(), None));
             rest.drop_copy();
+            upload.drop_copy();
             AbortOnDropHandle::new(tokio::spawn(async move { drop(rest.write_to(&mut stream).await) }))
         });
-        let download = |stream| Download { stream, _connection: self.clone(), _uploading: uploading }.boxed_unsync();
+        let download = |stream| {
+            Download { stream, _counted: (self.clone(), self.downloads.clone()), _uploading: uploading }.boxed_unsync()
+        };
         let mut response = response.map(download);
         response.extensions_mut().insert(self.link.clone());
         Ok(response)
@@ -153,7 +162,7 @@ async fn until_silent(mut pings: PingPong) {
 
 struct Download {
     stream: RecvStream,
-    _connection: Arc<Connection>,
+    _counted: (Arc<Connection>, Arc<()>),
     _uploading: Option<AbortOnDropHandle<()>>,
 }
 
@@ -167,11 +176,7 @@ impl http_body::Body for Download {
             Some(Err(error)) => Err(error),
             None => ready!(self.stream.poll_trailers(context)).map(|trailers| trailers.map(Frame::trailers)),
         };
-        Poll::Ready(match frame {
-            // A server that has answered in full stops an unfinished upload this way.
-            Err(error) if error.is_reset() && error.reason() == Some(Reason::NO_ERROR) => None,
-            frame => frame.map_err(Into::into).transpose(),
-        })
+        Poll::Ready(frame.map_err(Into::into).transpose())
     }
 
     fn is_end_stream(&self) -> bool {

@@ -116,6 +116,16 @@ impl UpstreamError {
         Some(asked.clamp(Duration::from_secs(1), LONGEST_DELAY))
     }
 
+    /// The same error, but one that asks for a delay of `longest` at most.
+    pub fn hurried(self, longest: Duration) -> Self {
+        match (self.delay(), self) {
+            (Some(delay), Self::Refused(refusal, status)) => {
+                Self::Refused(refusal, status.retry_after(delay.min(longest)))
+            }
+            (_, other) => other,
+        }
+    }
+
     pub fn refusal(&self) -> Option<Refusal> {
         if let Self::Refused(refusal, _) = self { Some(*refusal) } else { None }
     }

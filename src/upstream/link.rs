@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// When any of the API servers was last seen with and without its etcd.
+/// When the `/readyz` of any API server last said that it has etcd, and that it has not.
 #[derive(Default)]
 pub(super) struct Sightings {
     pub healthy: Mutex<Option<Instant>>,
@@ -57,10 +57,8 @@ impl Link {
 
     /// Notes that its server answered from etcd to a request that was sent at `asked`.
     pub fn vouch(&self, asked: Instant) {
-        for latest in [&self.0.vouched, &self.0.sightings.healthy] {
-            let mut latest = latest.lock();
-            *latest = (*latest).max(Some(asked));
-        }
+        let mut latest = self.0.vouched.lock();
+        *latest = (*latest).max(Some(asked));
     }
 
     pub(super) fn vouched(&self) -> Option<Instant> {

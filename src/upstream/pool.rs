@@ -1,6 +1,12 @@
 //! Choosing a connection for each request, and another if the server did not take it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
@@ -10,7 +16,7 @@ use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     ACCEPTED, Lane, SendError, Transport,
@@ -20,13 +26,17 @@ use super::{
     settings::{Dial, Settings},
     upload::Upload,
 };
-use crate::{api::Body, metrics::Metrics};
+use crate::{
+    api::{Body, impersonation},
+    metrics::Metrics,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A balancer goes on choosing a server for a while after it has stopped.
 const DIALS: usize = 3;
 /// Under `--goaway-chance`, the rush of requests to a new connection can end that one too.
 const ATTEMPTS: usize = 10;
+const GOAWAY_WAIT: Duration = Duration::from_millis(20);
 /// What a stalled reader of a forwarded response can pin.
 const STREAM_WINDOW: u32 = 256 * 1024;
 /// Feeds are always read at once, and list large pages.
@@ -37,6 +47,8 @@ pub struct Pool {
     max_age: Duration,
     metrics: Arc<Metrics>,
     sightings: Arc<Sightings>,
+    /// Whether all of the last dials failed, so that more than one at a time would only be noise.
+    is_unreachable: AtomicBool,
     feeds: Connections,
     calls: Connections,
     streams: Connections,
@@ -71,9 +83,9 @@ impl Connections {
 
 impl Pool {
     pub fn new(settings: Settings, max_age: Duration, metrics: Arc<Metrics>) -> Self {
-        let (sightings, feeds, calls, streams, anonymous) = Default::default();
+        let (sightings, is_unreachable, feeds, calls, streams, anonymous) = Default::default();
         let settings = Arc::new(ArcSwap::from_pointee(settings));
-        Self { settings, max_age, metrics, sightings, feeds, calls, streams, anonymous }
+        Self { settings, max_age, metrics, sightings, is_unreachable, feeds, calls, streams, anonymous }
     }
 
     /// A new token is used at once, and new TLS files by the next connection.
@@ -100,12 +112,31 @@ impl Pool {
             if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed >= asked) {
                 return Err(cause.clone());
             }
-            match Box::pin(connect_in_time(|| self.dial(lane.dial(), cargo))).await {
+            match Box::pin(self.connect_in_time(|| self.dial(lane.dial(), cargo))).await {
                 Ok(connection) => connections.open.lock().push(connection),
                 Err(error) => *last_failure = Some((Instant::now(), error)),
             }
         }
         Err(SendError::unsent("its connections keep closing"))
+    }
+
+    async fn connect_in_time<T, F>(&self, connect: impl Fn() -> F) -> Result<T, SendError>
+    where
+        F: Future<Output = anyhow::Result<T>>,
+    {
+        let connecting = async {
+            let mut retries = 1..if self.is_unreachable.load(Relaxed) { 1 } else { DIALS };
+            loop {
+                match connect().await.map_err(|error| SendError::of_dialling(&error)) {
+                    Err(SendError::Unsent(_)) if retries.next().is_some() => {}
+                    outcome => return outcome,
+                }
+            }
+        };
+        let late = |_| Err(SendError::unsent("connecting timed out"));
+        let outcome = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(late);
+        self.is_unreachable.store(outcome.is_err(), Relaxed);
+        outcome
     }
 
     async fn dial(&self, dial: Dial, cargo: Option<Cargo>) -> anyhow::Result<Arc<Connection>> {
@@ -135,10 +166,23 @@ impl Pool {
         }
         let mut upload = Upload::new(body, head.extensions.remove());
         let mut attempts = 1..ATTEMPTS;
+        let is_repeatable = match lane {
+            Lane::Feed(_) => true,
+            Lane::Call => head.method.is_safe() || !head.headers.keys().any(impersonation::is_header),
+            _ => false,
+        };
         let response = loop {
             let connection = self.checkout(&lane).await?;
             match connection.send(head.clone(), &mut upload).await {
-                Ok(response) => break response,
+                Ok(response) => {
+                    let is_suspect =
+                        matches!(response.status().as_u16(), 429 | 503) && !response.headers().contains_key(ACCEPTED);
+                    // A stopping server can ask for a long delay, though the next one is ready.
+                    let is_stopping = is_repeatable && is_suspect && is_about_to_close(&connection).await;
+                    if !is_stopping || attempts.next().and_then(|_| upload.rewind()).is_none() {
+                        break response;
+                    }
+                }
                 Err(Failure::Unprocessed(cause)) => {
                     connection.link.retire();
                     let refused = || SendError::unsent(format_args!("it did not take the request: {cause}"));
@@ -163,7 +207,7 @@ impl Pool {
     async fn send_http1(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let settings = self.settings.load_full();
         let request = settings.prepare(request, Dial::Http1).await.map_err(SendError::unsent)?;
-        let stream = connect_in_time(|| settings.connect(Dial::Http1)).await?.stream;
+        let stream = self.connect_in_time(|| settings.connect(Dial::Http1)).await?.stream;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(SendError::unsent)?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(SendError::unanswered)?;
@@ -171,20 +215,9 @@ impl Pool {
     }
 }
 
-async fn connect_in_time<T, F>(connect: impl Fn() -> F) -> Result<T, SendError>
-where
-    F: Future<Output = anyhow::Result<T>>,
-{
-    let connecting = async {
-        let mut retries = 1..DIALS;
-        loop {
-            match connect().await.map_err(|error| SendError::of_dialling(&error)) {
-                Err(SendError::Unsent(_)) if retries.next().is_some() => {}
-                outcome => return outcome,
-            }
-        }
-    };
-    timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| SendError::unsent("connecting timed out"))?
+async fn is_about_to_close(connection: &Connection) -> bool {
+    sleep(GOAWAY_WAIT).await;
+    !connection.is_in_service()
 }
 
 impl Transport for Pool {

@@ -82,6 +82,14 @@ async fn constrained_impersonation_allows_only_its_own_actions_from_1_36() -> Re
         assert!(expect_status(&refused.send().await?, 403)?.contains("cannot impersonate resource"));
     }
 
+    let padded = format!("{}?watch=1{}", config_maps(b), "&".repeat(10_000));
+    assert!(expect_status(&as_bob(&client, &padded).send().await?, 400)?.contains("parameters"));
+    let reviews = upstream.seen("subjectaccessreviews").len();
+    let long_group = format!("/apis/{}/v1/things", "g".repeat(1000));
+    let bobs_own = proxy.client(&bob.token).get(&long_group).header("impersonate-user", alice.user_name());
+    expect_status(&bobs_own.send().await?, 403)?;
+    assert_eq!(upstream.seen("subjectaccessreviews").len(), reviews + 1, "only the old verb is reviewed");
+
     let mut watch = as_bob(&client, &format!("{}?watch=1", config_maps(b))).watch().await?;
     assert_eq!(watch.change().await?.name(), "of-b");
     cluster.revoke(&actions).await?;

@@ -9,6 +9,7 @@ use super::*;
 use crate::{
     api::{Body, TypeKey, full_body},
     config::Config,
+    feed::ResourceType,
     upstream::{Lane, SendError, Transport},
 };
 
@@ -50,4 +51,32 @@ async fn the_rechecks_of_a_thousand_streams_trickle_out_and_let_a_neighbour_pass
     let (_, place) = join(greedy, neighbour).await;
     assert!(place <= PACE.concurrency, "the neighbour's was answer number {place}");
     assert_eq!(server.most_open.load(Relaxed), PACE.concurrency / 2 + 1);
+}
+
+struct HungServer(AtomicUsize);
+
+impl Transport for HungServer {
+    fn send(&self, _: Lane, _: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
+        self.0.fetch_add(1, Relaxed);
+        Box::pin(std::future::pending())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_a_webhook_hangs_for_two_tenants_only_one_caller_waits_for_it() {
+    let (server, world) = (Arc::new(HungServer(AtomicUsize::new(0))), World::new(Arc::new(Config::default())));
+    let reviews = Reviews::new(Upstream::new(server.clone()), Arc::new(Metrics::new()));
+    let pods = Arc::new(ResourceType::built_in(TypeKey::new("", "v1", "pods"), "Pod", true));
+    let ask = async |user: String| {
+        let identity = Arc::new(Identity::new(user, None, Vec::new(), [].into()).unwrap());
+        let (_, is_guess) = reviews.elsewhere(&world, &Question::new(identity, pods.clone(), "", None)).await.unwrap();
+        assert!(is_guess);
+    };
+    for round in 0..2 {
+        join_all((0..4).map(|number| ask(format!("system:serviceaccount:odd:robot-{round}-{number}")))).await;
+    }
+    ask("second".into()).await;
+    assert_eq!(server.0.load(Relaxed), 9);
+    join_all((0..100).map(|number| ask(format!("user-{number}")))).await;
+    assert_eq!(server.0.load(Relaxed), 10);
 }

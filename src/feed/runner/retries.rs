@@ -79,7 +79,8 @@ impl Retries {
                 });
             }
         }
-        sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE) + error.delay().unwrap_or_default()).await;
+        let asked_for = feed.in_own_time(error.clone()).delay().unwrap_or_default();
+        sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE).max(asked_for)).await;
         Ok(())
     }
 }

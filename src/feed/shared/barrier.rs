@@ -24,9 +24,10 @@ impl Feed {
             .run(async {
                 let (asked, position, upstream) = (Instant::now(), self.stats().position, &self.context.upstream);
                 let revision = match self.observer {
-                    Some(_) => probe::cached_revision(upstream, self.lane(), &self.kind).await?,
-                    None => probe::current_revision(upstream, self.lane(), &self.kind).await?,
+                    Some(_) => probe::cached_revision(upstream, self.lane(), &self.kind).await,
+                    None => probe::current_revision(upstream, self.lane(), &self.kind).await,
                 };
+                let revision = revision.map_err(|error| self.in_own_time(error))?;
                 if revision < position {
                     self.state.lock().restored = true;
                     self.nudge.notify_one();

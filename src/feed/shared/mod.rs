@@ -28,6 +28,8 @@ use crate::{
     upstream::{Affinity, Lane, UpstreamError},
 };
 
+const LONGEST_RBAC_DELAY: Duration = Duration::from_secs(2);
+
 /// Sees a feed's changes before any watcher does.
 pub trait Observer: Send + Sync {
     /// Each change is an object, and whether it still exists.
@@ -133,6 +135,11 @@ impl Feed {
 
     pub(super) fn lane(&self) -> Lane {
         Lane::Feed(self.affinity.clone())
+    }
+
+    /// All tenants are held up while RBAC is in doubt, so its feeds cannot stay away for as long as the server may ask.
+    pub(super) fn in_own_time(&self, error: UpstreamError) -> UpstreamError {
+        if self.observer.is_some() { error.hurried(LONGEST_RBAC_DELAY) } else { error }
     }
 
     pub fn stats(&self) -> FeedStats {
