@@ -1,9 +1,15 @@
-//! Noticing that files were replaced.
+//! Files as text, and noticing that they were replaced.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
+
+/// From UTF-8, or from the UTF-16 that PowerShell writes.
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
 
 /// Compares contents, since a rename or a symlink swap need not change a time or a size.
 #[derive(Default)]

@@ -38,9 +38,11 @@ mod accounts;
 mod api;
 mod config;
 mod files;
+mod kubeconfig;
 mod logging;
 mod metrics;
 mod pacing;
+mod pki;
 #[cfg(test)]
 mod properties;
 mod rate;

@@ -72,7 +72,8 @@ impl Identity {
 }
 
 fn check(part: &'static str, text: &str) -> Result<(), InvalidIdentity> {
-    if text.is_empty() || text.trim() != text || text.chars().any(char::is_control) {
+    // HTTP strips only ASCII spaces and tabs, so a no-break space arrives.
+    if text.is_empty() || text.trim_ascii() != text || text.chars().any(char::is_control) {
         return Err(InvalidIdentity { part, text: text.to_owned() });
     }
     Ok(())

@@ -7,12 +7,10 @@ use std::{
 
 use anyhow::{Context, bail};
 use http::{Request, header};
-use kube_client::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube_client::Client;
 use serde_json::Value;
 
+use super::client;
 use crate::{api::escape, read::EXPLAIN_PATH};
 
 const EXAMPLES: &str = "\
@@ -52,16 +50,13 @@ enum Output {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let kubeconfig = args.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let options = KubeConfigOptions { context: args.context, ..KubeConfigOptions::default() };
-    let kubeconfig = kubeconfig.context("cannot read the kubeconfig")?;
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")?;
+    let mut profile = client::profile(args.kubeconfig, args.context.as_deref())?;
     if args.as_user.is_some() {
-        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (args.as_user, Some(args.as_group));
+        let user = &mut profile.config.auth_info;
+        (user.impersonate, user.impersonate_groups) = (args.as_user, Some(args.as_group));
     }
-    config.default_retry = false;
-    let server = config.cluster_url.clone();
-    let client = Client::try_from(config)?;
+    let server = profile.config.cluster_url.clone();
+    let client = client::connect(profile)?;
 
     let (group, resource) =
         find_resource(&client, &args.resource).await.with_context(|| format!("cannot ask {server}"))?;
@@ -79,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn get(client: &Client, target: &str, accept: &str) -> anyhow::Result<Value> {
     match client.request(Request::get(target).header(header::ACCEPT, accept).body(Vec::new())?).await {
         Err(kube_client::Error::Api(status)) => bail!("{} ({})", status.message, status.code),
-        reply => Ok(reply?),
+        reply => reply.map_err(client::failure),
     }
 }
 

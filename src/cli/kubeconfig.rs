@@ -3,25 +3,18 @@
 mod document;
 mod token;
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use http::Uri;
-use kube_client::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::{
     document::Format,
     token::{Anchor, Token},
 };
-use crate::config::Authentication;
+use super::client;
+use crate::{config::Authentication, pki::Pem};
 
 const EXAMPLES: &str = "\
 The token comes from the API server and is bound to a new, empty Secret beside the ServiceAccount. Deleting that \
@@ -91,8 +84,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         args.secret_namespace.is_none() || args.format != Format::Kubeconfig,
         "--secret-namespace needs --format argocd or --format flux"
     );
-    let ca = args.ca.as_deref().map(read_ca).transpose()?;
-    let anchor = Anchor::plan(connect(&args).await?, &args.namespace, &args.service_account).await?;
+    let ca = args.ca.as_deref().map(|path| document::certificates_only(&Pem::read("--ca", path)?)).transpose()?;
+    let client = client::connect(client::profile(args.kubeconfig.clone(), args.context.as_deref())?)?;
+    let anchor = Anchor::plan(client, &args.namespace, &args.service_account).await?;
 
     // From here on a signal waits for the current call, so that the Secret is known to exist or not, and is removed.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -133,27 +127,6 @@ fn notes(args: &Args, token: &Token, anchor: &Anchor) -> String {
     lines.push(format!("The token of {}/{} expires at {}.", args.namespace, args.service_account, token.expires));
     lines.push(format!("To revoke it: {}", anchor.delete_command()));
     lines.join("\n")
-}
-
-fn read_ca(path: &Path) -> anyhow::Result<String> {
-    let about = || format!("--ca {}", path.display());
-    document::certificates_only(&std::fs::read(path).with_context(about)?).with_context(about)
-}
-
-async fn connect(args: &Args) -> anyhow::Result<Client> {
-    let options = KubeConfigOptions { context: args.context.clone(), ..KubeConfigOptions::default() };
-    let mut config = match &args.kubeconfig {
-        Some(path) => {
-            let about = || format!("--kubeconfig {}", path.display());
-            let file = Kubeconfig::read_from(path).with_context(about)?;
-            Config::from_custom_kubeconfig(file, &options).await.with_context(about)?
-        }
-        None if args.context.is_some() => Config::from_kubeconfig(&options).await.context("--context")?,
-        None => Config::infer().await.context("no kubeconfig found; pass --kubeconfig")?,
-    };
-    // A repeated create could leave a second token that nobody knows of.
-    config.default_retry = false;
-    Client::try_from(config).context("cannot use the kubeconfig")
 }
 
 fn parse_server(text: &str) -> Result<String, &'static str> {

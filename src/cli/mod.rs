@@ -1,6 +1,7 @@
 //! The subcommands and their output.
 
 mod check;
+mod client;
 mod explain;
 mod kubeconfig;
 mod serve;

@@ -1,10 +1,15 @@
 //! OIDC issuers, in the shape of the `jwt` list of Kubernetes' AuthenticationConfiguration.
+//!
+//! As there, an empty field is an absent one, except for `prefix`.
 
 use std::{collections::HashSet, path::PathBuf};
 
 use http::Uri;
 
-use super::{error::ConfigError, fields::Fields, yaml::Node};
+use super::{
+    error::ConfigError,
+    yaml::{Entry, Node, Value},
+};
 
 const NO_CEL: &str = "CEL expressions are not evaluated";
 
@@ -32,6 +37,9 @@ pub struct PrefixedClaim {
 }
 
 pub(super) fn read(node: &Node) -> Result<Vec<JwtAuthenticator>, ConfigError> {
+    if is_empty(node) {
+        return Ok(Vec::new());
+    }
     let mut urls = HashSet::new();
     node.list(|entry| {
         let authenticator = read_authenticator(entry)?;
@@ -68,24 +76,62 @@ fn read_authenticator(node: &Node) -> Result<JwtAuthenticator, ConfigError> {
         discovery_url,
         certificate_authority,
         jwks_file,
-        audiences: issuer.required("audiences", read_audiences)?,
+        audiences: issuer
+            .optional("audiences", |node| node.list(Node::name))?
+            .ok_or_else(|| issuer.0.error("name at least one audience in \"audiences\""))?,
         required_claims: fields.optional("claimValidationRules", |node| node.list(read_rule))?.unwrap_or_default(),
-        username: mappings.required("username", read_prefixed_claim)?,
-        groups: mappings.optional("groups", read_prefixed_claim)?,
+        username: mappings.required("username", |node| {
+            read_prefixed_claim(node)?.ok_or_else(|| node.error("the key \"claim\" is missing or empty"))
+        })?,
+        groups: mappings.optional("groups", read_prefixed_claim)?.flatten(),
         uid_claim: mappings.optional("uid", |node| {
             supported_fields(node, &["claim"], &[("expression", NO_CEL)])?.required("claim", Node::name)
         })?,
     })
 }
 
+fn is_empty(node: &Node) -> bool {
+    match &node.value {
+        Value::Null => true,
+        Value::Text(text) => text.is_empty(),
+        Value::List(items) => items.is_empty(),
+        Value::Map(entries) => entries.iter().all(|entry| is_empty(&entry.node)),
+    }
+}
+
+/// A mapping whose keys are all known, and whose empty values do not count.
+struct Filled<'a>(&'a Node);
+
+impl<'a> Filled<'a> {
+    fn even_if_empty(&self, key: &str) -> Option<&'a Node> {
+        self.0.entries().ok()?.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+
+    fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a Node) -> Result<T, ConfigError>,
+    ) -> Result<Option<T>, ConfigError> {
+        self.even_if_empty(key).filter(|node| !is_empty(node)).map(read).transpose()
+    }
+
+    fn required<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T, ConfigError>) -> Result<T, ConfigError> {
+        self.optional(key, read)?.ok_or_else(|| self.0.error(format!("the key {key:?} is missing or empty")))
+    }
+}
+
 /// Tells a key that Kubernetes knows and the proxy does not from a mistyped one.
-fn supported_fields<'a>(node: &'a Node, valid: &[&str], refused: &[(&str, &str)]) -> Result<Fields<'a>, ConfigError> {
+fn supported_fields<'a>(node: &'a Node, valid: &[&str], refused: &[(&str, &str)]) -> Result<Filled<'a>, ConfigError> {
+    let mut others: Vec<Entry> = Vec::new();
     for entry in node.entries()? {
-        if let Some((key, reason)) = refused.iter().find(|(key, _)| *key == entry.key) {
-            return Err(node.key_error(entry, format!("{key:?} is not supported: {reason}")));
+        match refused.iter().find(|(key, _)| *key == entry.key) {
+            Some(_) if is_empty(&entry.node) => {}
+            Some((key, reason)) => return Err(node.key_error(entry, format!("{key:?} is not supported: {reason}"))),
+            None => others.push(entry.clone()),
         }
     }
-    node.fields(valid)
+    Node { at: node.at, path: node.path.clone(), value: Value::Map(others) }.fields(valid)?;
+    Ok(Filled(node))
 }
 
 fn read_url(node: &Node) -> Result<String, ConfigError> {
@@ -103,29 +149,21 @@ fn read_pem(node: &Node) -> Result<String, ConfigError> {
     })
 }
 
-fn read_audiences(node: &Node) -> Result<Vec<String>, ConfigError> {
-    let audiences = node.list(Node::name)?;
-    if audiences.is_empty() {
-        return Err(node.error("is empty; name at least one audience"));
-    }
-    Ok(audiences)
-}
-
 fn read_rule(node: &Node) -> Result<(String, String), ConfigError> {
     let fields = supported_fields(node, &["claim", "requiredValue"], &[("expression", NO_CEL), ("message", NO_CEL)])?;
     Ok((fields.required("claim", Node::name)?, fields.optional("requiredValue", Node::text)?.unwrap_or_default()))
 }
 
-fn read_prefixed_claim(node: &Node) -> Result<PrefixedClaim, ConfigError> {
+/// `None` if it names no claim.
+fn read_prefixed_claim(node: &Node) -> Result<Option<PrefixedClaim>, ConfigError> {
     let fields = supported_fields(node, &["claim", "prefix"], &[("expression", NO_CEL)])?;
-    let claim = fields.required("claim", Node::name)?;
-    let prefix = fields.optional("prefix", |node| {
-        node.scalar("a prefix that does not start with system: or a space", |text| {
-            let is_reserved = text.starts_with("system:") || text.starts_with(char::is_whitespace);
-            (!is_reserved && !text.contains(char::is_control)).then(|| text.to_owned())
-        })
-    })?;
+    let Some(claim) = fields.optional("claim", Node::name)? else { return Ok(None) };
     // No default: without a prefix the issuer can name any user of the cluster, which must be a choice.
+    let prefix = fields.even_if_empty("prefix");
     let prefix = prefix.ok_or_else(|| node.error("the key \"prefix\" is missing; write prefix: \"\" for none"))?;
-    Ok(PrefixedClaim { claim, prefix })
+    let prefix = prefix.scalar("a prefix that does not start with system: or a space", |text| {
+        let is_reserved = text.starts_with("system:") || text.starts_with(char::is_whitespace);
+        (!is_reserved && !text.contains(char::is_control)).then(|| text.to_owned())
+    })?;
+    Ok(Some(PrefixedClaim { claim, prefix }))
 }

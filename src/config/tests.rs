@@ -207,8 +207,8 @@ fn what_an_issuer_cannot_do_is_refused_by_name() {
     assert_refused(&config(&format!("{entry}, {entry}")), "listed twice");
     for (from, to, expected) in [
         ("claim: sub", "expression: claims.sub", "\"expression\" is not supported"),
-        ("username:", "extra: [], username:", "\"extra\" is not supported"),
-        ("issuer:", "userValidationRules: [], issuer:", "\"userValidationRules\" is not supported"),
+        ("username:", "extra: [{key: a}], username:", "\"extra\" is not supported"),
+        ("issuer:", "userValidationRules: [{expression: x}], issuer:", "\"userValidationRules\" is not supported"),
         ("issuer:", "claimValidationRules: [{expression: x}], issuer:", "\"expression\" is not supported"),
         ("url:", "egressSelectorType: cluster, url:", "\"egressSelectorType\" is not supported"),
         ("url:", "certificateAuthority: /ca.pem, url:", "not a path"),
@@ -216,9 +216,34 @@ fn what_an_issuer_cannot_do_is_refused_by_name() {
         ("https:", "http:", "an https URL"),
         ("[x]", "[]", "at least one audience"),
         (", prefix: p", "", "\"prefix\" is missing"),
+        ("claim: sub", "claim: ''", "\"claim\" is missing or empty"),
+        ("url:", "discoveryUrl: '', url:", "unknown key"),
+        ("prefix: p", "prefix: null", "has no value"),
         ("prefix: p", "prefix: 'system:x'", "does not start with system:"),
     ] {
         assert_refused(&config(&entry.replace(from, to)), expected);
+    }
+}
+
+#[test]
+fn an_issuers_empty_field_is_an_absent_one() {
+    let issuers = |list: &str| parse(&format!("authentication: {{jwt: {list}}}")).authentication.jwt;
+    let plain = "[{issuer: {url: 'https://a.example', audiences: [x]}, claimValidationRules: [{claim: hd}], \
+        claimMappings: {username: {claim: sub, prefix: ''}}}]";
+    for empty in ["null", "''", "[]", "{}"] {
+        assert!(issuers(empty).is_empty());
+        for (before, fields) in [
+            ("issuer:", "userValidationRules: E"),
+            ("url:", "discoveryURL: E, certificateAuthority: E, jwksFile: E"),
+            ("url:", "audienceMatchPolicy: E, egressSelectorType: E"),
+            ("claim: hd", "requiredValue: E, expression: E, message: E"),
+            ("claim: sub", "expression: E"),
+            ("username:", "groups: E, uid: E, extra: E"),
+            ("username:", "groups: {claim: E, prefix: p, expression: E}, uid: {claim: E, expression: E}"),
+        ] {
+            let padded = plain.replace(before, &format!("{}, {before}", fields.replace(" E", &format!(" {empty}"))));
+            assert_eq!(issuers(&padded), issuers(plain), "{padded}");
+        }
     }
 }
 

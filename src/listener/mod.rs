@@ -133,7 +133,12 @@ impl Listener {
                 peer.certificate = certificate;
                 stream
             }
-            Ok(Err(error)) => return tracing::debug!(client = %peer.address, %error, "a TLS handshake failed"),
+            Ok(Err(error)) => {
+                if self.tls.report(peer.address, &error) {
+                    self.metrics.refusals.count("handshake");
+                }
+                return;
+            }
             Err(_) => return self.metrics.refusals.count("handshake_timeout"),
         };
         let (handler, peer, spoke) = (self.handler.clone(), Arc::new(peer), Arc::new(OnceLock::new()));

@@ -1,22 +1,24 @@
 //! The serving certificate and the CA of client certificates, both replaceable while running.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{io, net::IpAddr, num::NonZeroU32, path::PathBuf, sync::Arc, time::UNIX_EPOCH};
 
-use anyhow::{Context, ensure};
 use arc_swap::ArcSwap;
 use rustls::{
-    CipherSuite, RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    CipherSuite, ServerConfig,
+    pki_types::{CertificateDer, UnixTime},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::batching::BATCH_BYTES;
+use crate::{
+    pki::{self, KeyPair, Pem},
+    rate::RateLimit,
+};
+
+/// After this many at once, one refused handshake a second is logged.
+const LOGGED_AT_ONCE: NonZeroU32 = NonZeroU32::new(10).unwrap();
 
 pub struct TlsFiles {
     pub certificate: PathBuf,
@@ -27,6 +29,7 @@ pub struct TlsFiles {
 pub struct Tls {
     pub files: TlsFiles,
     current: ArcSwap<Loaded>,
+    log_lines: RateLimit,
 }
 
 struct Loaded {
@@ -55,7 +58,8 @@ impl ClientCertificate {
 
 impl Tls {
     pub fn new(files: TlsFiles) -> anyhow::Result<Self> {
-        Ok(Self { current: ArcSwap::from_pointee(files.load()?), files })
+        let log_lines = RateLimit::new(NonZeroU32::MIN, LOGGED_AT_ONCE);
+        Ok(Self { current: ArcSwap::from_pointee(files.load()?), files, log_lines })
     }
 
     /// On failure, as between the renames of a certificate and its key, the old files stay in use.
@@ -80,16 +84,25 @@ impl Tls {
         let certificate = chain.map(|chain| ClientCertificate { chain: chain.into(), tls: self.clone() });
         Ok((Box::new(stream), certificate))
     }
+
+    /// Logs a failed handshake, of which its client learns little. Returns whether either side refused the other.
+    pub(super) fn report(&self, client: IpAddr, error: &io::Error) -> bool {
+        // Port scans and balancers' probes fail too, but before they have spoken TLS.
+        let refusal = pki::tls_error(error).filter(|error| !matches!(error, rustls::Error::InvalidMessage(_)));
+        match refusal {
+            Some(refusal) if self.log_lines.take(1) => {
+                tracing::warn!(%client, cause = pki::explain(refusal), "a client's TLS handshake failed");
+            }
+            _ => tracing::debug!(%client, %error, "a TLS handshake failed"),
+        }
+        refusal.is_some()
+    }
 }
 
 impl TlsFiles {
     fn load(&self) -> anyhow::Result<Loaded> {
-        let chain = certificates(&self.certificate, "--tls-cert")?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0])
-            .with_context(|| format!("--tls-cert {} is not an X.509 certificate", self.certificate.display()))?;
-        let expires = leaf.validity().not_after.timestamp();
-        let key = PrivateKeyDer::from_pem_file(&self.key)
-            .with_context(|| format!("cannot read a PEM private key from --tls-key {}", self.key.display()))?;
+        let pair = KeyPair::new(&Pem::read("--tls-cert", &self.certificate)?, &Pem::read("--tls-key", &self.key)?)?;
+        let expires = pair.expires.duration_since(UNIX_EPOCH)?.as_secs().try_into()?;
         let mut provider = rustls::crypto::aws_lc_rs::default_provider();
         // The API server's choice too, and the cheapest: processors have instructions for both of its halves.
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
@@ -97,20 +110,14 @@ impl TlsFiles {
         let verifier = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
-                let mut roots = RootCertStore::empty();
-                for certificate in certificates(path, "--client-ca")? {
-                    roots.add(certificate).with_context(|| format!("--client-ca {} is unusable", path.display()))?;
-                }
+                let roots = Pem::read("--client-ca", path)?.authorities()?;
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
                     .allow_unauthenticated()
                     .build()?
             }
         };
         let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let config = config.with_client_cert_verifier(verifier.clone()).with_single_cert(chain, key);
-        let mut config = config.with_context(|| {
-            format!("--tls-key {} does not go with --tls-cert {}", self.key.display(), self.certificate.display())
-        })?;
+        let mut config = config.with_client_cert_verifier(verifier.clone()).with_cert_resolver(pair.resolver);
         config.ignore_client_order = true;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // client-go never resumes a session, so tickets would only slow each handshake.
@@ -118,11 +125,4 @@ impl TlsFiles {
         config.send_tls13_tickets = 0;
         Ok(Loaded { config: Arc::new(config), verifier, expires })
     }
-}
-
-fn certificates(path: &Path, flag: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates = certificates.with_context(|| format!("cannot read {flag} {}", path.display()))?;
-    ensure!(!certificates.is_empty(), "{flag} {} holds no PEM certificate", path.display());
-    Ok(certificates)
 }

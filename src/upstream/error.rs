@@ -4,6 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use http::{HeaderMap, StatusCode, header};
 
+use super::settings::Unsuitable;
 use crate::api::Status;
 
 /// Priority and fairness asks for 32 s at most.
@@ -14,7 +15,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 pub enum SendError {
     #[error("cannot reach the API server: {0}")]
     Unsent(String),
-    /// The kubeconfig's CA or server name rules out the server's certificate.
+    /// The kubeconfig's CA or server name rules out the server's certificate, or the server has no HTTP/2.
     #[error("cannot reach the API server: {0}")]
     Untrusted(String),
     /// The server may have received it.
@@ -32,11 +33,7 @@ impl SendError {
     }
 
     pub(super) fn of_dialling(error: &anyhow::Error) -> Self {
-        let tls = error.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref()?.downcast_ref());
-        match tls {
-            Some(rustls::Error::InvalidCertificate(_)) => Self::Untrusted(format!("{error:#}")),
-            _ => Self::unsent(error),
-        }
+        if error.is::<Unsuitable>() { Self::Untrusted(error.to_string()) } else { Self::unsent(error) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod chart;
 mod content;
+mod credentials;
 mod differential;
 mod faults;
 mod freshness;

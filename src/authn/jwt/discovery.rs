@@ -7,16 +7,16 @@ use bytes::Bytes;
 use http::{Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::JwtAuthenticator;
+use crate::{
+    config::JwtAuthenticator,
+    pki::{self, Pem},
+};
 
 /// Large issuers publish a few tens of kilobytes.
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
@@ -36,7 +36,7 @@ struct Metadata {
 impl Discovery {
     pub fn new(config: &JwtAuthenticator) -> anyhow::Result<Self> {
         let roots = match &config.certificate_authority {
-            Some(pem) => configured_roots(pem).context("certificateAuthority")?,
+            Some(pem) => configured_roots(pem)?,
             None => system_roots()?,
         };
         let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
@@ -64,7 +64,11 @@ impl Discovery {
         let authority = url.authority().filter(|_| url.scheme_str() == Some("https")).context("not an https URL")?;
         let host = authority.host().trim_matches(['[', ']']);
         let tcp = TcpStream::connect((host, authority.port_u16().unwrap_or(443))).await?;
-        let tls = self.tls.connect(ServerName::try_from(host.to_owned())?, tcp).await?;
+        let tls = self.tls.connect(ServerName::try_from(host.to_owned())?, tcp).await;
+        let tls = tls.map_err(|error| match pki::tls_error(&error) {
+            Some(refusal) => anyhow!(pki::explain(refusal)),
+            None => error.into(),
+        })?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tls)).await?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
 
@@ -81,12 +85,8 @@ impl Discovery {
 }
 
 fn configured_roots(pem: &str) -> anyhow::Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
-        roots.add(certificate.context("bad PEM")?)?;
-    }
-    ensure!(!roots.is_empty(), "no certificate found; write `certificateAuthority: |` to keep the PEM's line breaks");
-    Ok(roots)
+    ensure!(pem.trim().contains('\n'), "write `certificateAuthority: |` to keep the PEM's line breaks");
+    Pem::new("certificateAuthority", pem.as_bytes()).authorities()
 }
 
 fn system_roots() -> anyhow::Result<RootCertStore> {

@@ -1,11 +1,11 @@
 //! The documents that carry a token to kubectl, Argo CD and Flux.
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
 use super::Args;
+use crate::pki::Pem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -77,11 +77,10 @@ fn without_nulls(value: Value) -> Value {
 }
 
 /// The file's certificates as PEM. A CA's file often holds its private key too, which must not reach a tenant.
-pub fn certificates_only(file: &[u8]) -> anyhow::Result<String> {
+pub fn certificates_only(file: &Pem) -> anyhow::Result<String> {
     let mut pem = String::new();
-    for certificate in CertificateDer::pem_slice_iter(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file)) {
-        let certificate = certificate.context("bad PEM")?;
-        x509_parser::parse_x509_certificate(&certificate).context("bad certificate")?;
+    for certificate in file.certificates()? {
+        x509_parser::parse_x509_certificate(&certificate).context("--ca holds a damaged certificate")?;
         pem.push_str("-----BEGIN CERTIFICATE-----\n");
         for line in certificate.chunks(48) {
             STANDARD.encode_string(line, &mut pem);
@@ -89,7 +88,6 @@ pub fn certificates_only(file: &[u8]) -> anyhow::Result<String> {
         }
         pem.push_str("-----END CERTIFICATE-----\n");
     }
-    ensure!(!pem.is_empty(), "no PEM certificate found");
     Ok(pem)
 }
 
@@ -140,7 +138,7 @@ mod tests {
     fn a_private_key_in_the_ca_file_is_left_out() {
         let ca = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap();
         let (key, certificate) = (ca.signing_key.serialize_pem(), ca.cert.pem());
-        assert_eq!(certificates_only(format!("{key}{certificate}").as_bytes()).unwrap(), certificate);
-        assert!(certificates_only(key.as_bytes()).is_err());
+        assert_eq!(certificates_only(&Pem::new("it", format!("{key}{certificate}").as_bytes())).unwrap(), certificate);
+        assert!(certificates_only(&Pem::new("it", key.as_bytes())).is_err());
     }
 }

@@ -14,6 +14,8 @@ use kube_client::{
 };
 use serde_json::json;
 
+use crate::cli::client;
+
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Token {
@@ -128,7 +130,7 @@ async fn call<T>(request: impl Future<Output = kube_client::Result<T>>) -> anyho
     match tokio::time::timeout(CALL_TIMEOUT, request).await.context("the API server did not answer in time")? {
         Ok(reply) => Ok(reply),
         Err(kube_client::Error::Api(status)) => Err(Refusal { code: status.code, message: status.message }.into()),
-        Err(other) => Err(anyhow!("the call to the API server failed: {}", anyhow!(other).root_cause())),
+        Err(other) => Err(anyhow!("the call to the API server failed: {}", client::failure(other))),
     }
 }
 

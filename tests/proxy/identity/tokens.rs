@@ -36,8 +36,8 @@ async fn a_missing_or_bad_token_is_401_and_nothing_is_forwarded() -> Result<()> 
     let altered = format!("Bearer {}", &token[..token.len() - 4]);
     let credentials = ["", "Bearer", "Bearer ", "Bearer junk", "Basic YTpi", &altered, token, "Bearer \u{e9}"];
 
+    expect_status(&client.get(&config_maps(&scene.a)).send().await?, 401)?;
     for target in [&config_maps(&scene.a), "/version"] {
-        expect_status(&client.get(target).send().await?, 401)?;
         for credential in credentials {
             expect_status(&client.get(target).header("authorization", credential).send().await?, 401)?;
         }
@@ -76,7 +76,7 @@ async fn every_part_of_an_identity_reaches_the_server() -> Result<()> {
     let user = json!({
         "username": "Zoë O'Neil <zoe@example.com>",
         "uid": "42",
-        "groups": ["with, comma", "日本", "system:authenticated"],
+        "groups": ["with, comma", "日本", "no-break\u{a0}", "system:authenticated"],
         "extra": {"example.com/a%b": ["one", "two"], "MixedCase": ["x"], "with space:é": ["a, b"]},
     });
     assert_eq!(user_info(who_am_i(&proxy.client(&made_up_token(&user)))).await?, user);

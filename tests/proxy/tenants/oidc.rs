@@ -91,6 +91,11 @@ async fn each_issuer_maps_its_own_claims_and_bad_tokens_are_refused() -> Result<
     assert_eq!(namespaces_seen(&ann).await?, [&*team.namespace]);
     ann.post(&team.config_maps(), &json!({"metadata": {"name": "written"}})).json().await?;
 
+    let pasted = proxy.client(&prefixed.token("pasted\u{a0}", &json!({})));
+    for client in [pasted.http1(), pasted] {
+        assert_eq!(who_am_i(&client).await?["groups"][0], "oidc:pasted\u{a0}");
+    }
+
     let namesake = proxy.client(&bare.token(&team.namespace, &json!({})));
     assert_eq!(who_am_i(&namesake).await?["username"], "ann");
     assert_eq!(namesake.get(CONFIG_MAPS).send().await?.status, 403);

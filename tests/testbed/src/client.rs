@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, ServerName};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -147,10 +147,7 @@ impl Client {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
         let mut config = match self.certificate.as_deref() {
-            Some(Certificate { cert, key }) => config.with_client_auth_cert(
-                CertificateDer::pem_slice_iter(cert.as_bytes()).collect::<Result<_, _>>()?,
-                PrivateKeyDer::from_pem_slice(key.as_bytes())?,
-            )?,
+            Some(certificate) => config.with_client_cert_resolver(certificate.resolver()?),
             None => config.with_no_client_auth(),
         };
         config.alpn_protocols = vec![if self.http1 { "http/1.1" } else { "h2" }.into()];

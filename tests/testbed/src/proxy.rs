@@ -26,6 +26,7 @@ pub struct ProxyBuilder {
     config: Option<String>,
     flags: Vec<OsString>,
     env: Vec<(String, OsString)>,
+    files: Vec<(String, String)>,
     upstream: Option<SocketAddr>,
     token: Option<String>,
     quiet: bool,
@@ -46,6 +47,17 @@ impl ProxyBuilder {
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.env.push((name.to_owned(), value.into()));
         self
+    }
+
+    /// Puts a file in [`Proxy::dir`] before the proxy starts, in place of any usual one of that name.
+    pub fn file(mut self, name: &str, contents: &str) -> Self {
+        self.files.push((name.to_owned(), contents.to_owned()));
+        self
+    }
+
+    /// Runs with these entries of a kubeconfig. Their relative paths start at [`Proxy::dir`].
+    pub fn kubeconfig(self, cluster: &Value, user: &Value) -> Self {
+        self.file(KUBECONFIG, &crate::kubeconfig::render(cluster, user, None))
     }
 
     /// Reaches the API server at this address, such as a [`Relay`](crate::Relay)'s.
@@ -89,6 +101,9 @@ impl ProxyBuilder {
         fs::write(file("tls.key"), serving.key)?;
         fs::write(file("token"), token)?;
         upstream.write_kubeconfig(&file(KUBECONFIG), Credential::TokenFile(&file("token")), None)?;
+        for (name, contents) in &self.files {
+            fs::write(dir.path().join(name), contents)?;
+        }
 
         let (port, admin_port) = (Port::reserve()?, Port::reserve()?);
         let mut command = Command::new(std::path::absolute(&self.binary)?);

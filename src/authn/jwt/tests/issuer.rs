@@ -12,8 +12,9 @@ use http::{Request, Response, StatusCode};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use rustls::{ServerConfig, pki_types::PrivateKeyDer};
+use rustls::ServerConfig;
 use serde_json::{Value, json};
+use testbed::Certificate;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
@@ -98,21 +99,23 @@ pub struct TestIssuer {
 
 impl TestIssuer {
     pub async fn start(signers: &[&Signer]) -> Self {
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+        Self::serving(Certificate::self_signed(false).unwrap(), signers).await
+    }
+
+    pub async fn serving(identity: Certificate, signers: &[&Signer]) -> Self {
         let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_no_client_auth()
-            .with_single_cert(vec![identity.cert.der().clone()], key);
-        let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));
+            .with_cert_resolver(identity.resolver().unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(tls));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         let metadata = json!({"issuer": url, "jwks_uri": format!("{url}/keys")});
         let site = Site { metadata, jwks: jwks(signers), status: StatusCode::OK, hangs: false, discoveries: 0 };
         let site = Arc::new(Mutex::new(site));
         let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, acceptor, Arc::clone(&site))));
-        Self { url, certificate: identity.cert.pem(), site, _server: server }
+        Self { url, certificate: identity.cert, site, _server: server }
     }
 }
 

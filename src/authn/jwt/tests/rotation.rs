@@ -148,6 +148,23 @@ async fn keys_from_a_doubtful_source_are_not_used() {
 }
 
 #[tokio::test]
+async fn an_issuers_certificate_that_cannot_be_verified_is_explained() {
+    let signer = Signer::new("ES256", "key");
+    for (identity, cure) in [
+        (testbed::Certificate::self_signed(true), "basicConstraints=CA:FALSE"),
+        (testbed::Authority::new("unlisted").unwrap().server(), "Trust the CA that signed it"),
+    ] {
+        let issuer = TestIssuer::serving(identity.unwrap(), &[&signer]).await;
+        let certificate_authority = Some(issuer.certificate.clone());
+        let issuers =
+            Issuers::new(&[JwtAuthenticator { certificate_authority, ..authenticator(&issuer.url) }]).unwrap();
+        assert_eq!(status(&issuers, &signer.token(&claims(&issuer.url))).await, 503);
+        let failure = issuers.by_url[&issuer.url].keys.failure().unwrap();
+        assert!(failure.contains(cure), "{failure}");
+    }
+}
+
+#[tokio::test]
 async fn a_key_file_is_read_again_within_seconds() {
     let url = "https://issuer.example";
     let (old, new) = (Signer::new("ES256", "old"), Signer::new("ES256", "new"));
