@@ -236,6 +236,11 @@ impl Authenticator {
     }
 }
 
+/// Whether a request brings no credential at all, as opposed to a bad one.
+pub fn is_anonymous(headers: &HeaderMap, peer: &Peer) -> bool {
+    peer.certificate.is_none() && !token::is_offered(headers)
+}
+
 async fn in_time(login: impl Future<Output = Result<Arc<Session>, Status>>) -> Result<Arc<Session>, Status> {
     let late =
         |_| Status::too_many_requests("logins", "too many tokens are waiting for their review; try again shortly");

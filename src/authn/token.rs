@@ -20,6 +20,11 @@ fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     header_items(headers, header::SEC_WEBSOCKET_PROTOCOL)
 }
 
+/// Whether there is anything in a token's place, be it unusable.
+pub(super) fn is_offered(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::AUTHORIZATION) || protocols(headers).any(|it| it.starts_with(PROTOCOL_PREFIX))
+}
+
 pub(super) fn find(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     if let Some(authorization) = headers.get(header::AUTHORIZATION) {
         let mut words = authorization.to_str().ok()?.trim().split(' ');

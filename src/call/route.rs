@@ -56,6 +56,8 @@ pub enum Why {
     ServersToken,
     /// The feed does not hold the revision.
     OldRevision,
+    /// It has no credential, and asks for the version or health.
+    Anonymous,
 }
 
 impl Why {
@@ -74,6 +76,7 @@ impl Why {
             Self::Consistent => "consistent",
             Self::ServersToken => "servers_token",
             Self::OldRevision => "old_revision",
+            Self::Anonymous => "anonymous",
         }
     }
 }

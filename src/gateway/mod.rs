@@ -1,5 +1,6 @@
 //! A request's life, from its credentials to the end of its response.
 
+mod anonymous;
 mod exchange;
 mod guarded;
 mod impersonation;
@@ -13,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, field::Empty};
 
 use self::{
+    anonymous::Anonymous,
     exchange::{Exchange, Overseers},
     impersonation::Impersonator,
     supervisor::Supervisor,
@@ -22,7 +24,7 @@ use crate::{
     api::{Attributes, Body, Identity, Query, RequestInfo, Status, impersonation::requested, strip_tenant_prefix},
     audit::AuditLog,
     authn::Authenticator,
-    call::{Call, Holdings, Why},
+    call::{Call, Holdings, Route, Why},
     config::SharedConfig,
     feed::Feeds,
     forward::Forwarder,
@@ -54,6 +56,7 @@ pub struct Gateway {
     config: SharedConfig,
     reader: Reader,
     forwarder: Forwarder,
+    anonymous: Anonymous,
     overseers: Arc<Overseers>,
 }
 
@@ -62,11 +65,20 @@ impl Gateway {
         let Services { upstream, authenticator, access, feeds, tenants, config, metrics, tasks } = services;
         let supervisor = Supervisor::start(access.clone(), authenticator.clone(), config.clone(), &tasks);
         let reader = Reader::new(access.clone(), feeds, upstream.clone());
+        let anonymous = Anonymous::new(upstream.clone());
         let forwarder = Forwarder::new(upstream, access.clone(), reader.clone());
         let overseers =
             Overseers { access: access.clone(), supervisor, metrics, audit, connections: TaskTracker::new() };
-        let gateway =
-            Arc::new(Self { authenticator, access, tenants, config, reader, forwarder, overseers: overseers.into() });
+        let gateway = Arc::new(Self {
+            authenticator,
+            access,
+            tenants,
+            config,
+            reader,
+            forwarder,
+            anonymous,
+            overseers: overseers.into(),
+        });
         tasks.vital("the clearing of caches", gateway.clone().forget_departed());
         gateway
     }
@@ -102,6 +114,10 @@ impl Gateway {
         let span = tracing::debug_span!("request", ?audit_id, plan = Empty);
 
         let outcome = async {
+            if Anonymous::takes(&parts, path, &peer) {
+                exchange.holdings.route = Route::Forwarded(Why::Anonymous);
+                return Box::pin(self.anonymous.pass_on(&parts, target, peer.address, audit_id)).await;
+            }
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
             let caller = session.identity.clone();
             exchange.authenticated(session, tenants::name_of(&self.config.load(), &caller), &peer);

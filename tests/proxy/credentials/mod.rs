@@ -1,5 +1,6 @@
 //! Kubeconfigs, certificates, keys and plugins as operators bring them, and requests that bring none.
 
+mod anonymous;
 mod kubeconfigs;
 mod plugins;
 mod servers;
