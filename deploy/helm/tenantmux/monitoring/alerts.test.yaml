@@ -56,6 +56,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenantmux_upstream_credential_refusals_total{instance="web"}', values: 0+60x10}
+      - {series: 'tenantmux_upstream_credential_refusals_total{instance="renewed"}', values: 0x7 4x3}
+    alert_rule_test:
+      - alertname: TenantmuxCredentialRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: web}
+            exp_annotations:
+              summary: The API server refuses the credential of web. Replace it, or mend its exec plugin.
+
+  - interval: 1m
+    input_series:
       - {series: 'tenantmux_feed_lag_seconds{instance="web", resource="pods"}', values: 0+60x5}
       - {series: 'tenantmux_feed_lag_seconds{instance="web", resource="secrets"}', values: 0 30 90 0 0 30}
     alert_rule_test:

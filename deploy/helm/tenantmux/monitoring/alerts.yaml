@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of requests. Its log names the cause."
 
+      - alert: TenantmuxCredentialRefused
+        expr: increase(tenantmux_upstream_credential_refusals_total[3m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The API server refuses the credential of {{ $labels.instance }}. Replace it, or mend its exec plugin."
+
       - alert: TenantmuxFeedDown
         expr: tenantmux_feed_lag_seconds > 60
         for: 2m
