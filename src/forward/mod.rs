@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use http::Response;
 
+pub use self::headers::remove_hop_by_hop;
 use self::{courier::Courier, dry_run::DryRuns, headers::upstream_request};
 use crate::{
     access::Access,

@@ -9,6 +9,7 @@ use crate::{
     api::{Body, Status, empty_body, read_body, rebuilt_response},
     authn,
     call::AUDIT_ID,
+    forward::remove_hop_by_hop,
     listener::Peer,
     rate::RateLimit,
     upstream::{SendError, Upstream, UpstreamError, within},
@@ -22,8 +23,6 @@ const RATE_PER_ADDRESS: u32 = 10;
 /// A server that has lost etcd takes seconds over each health check.
 const MAX_IN_FLIGHT: usize = 100;
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The API server sends GOAWAY after each anonymous request. In a crowd, one can use up the pool's own attempts.
-const ROUNDS: usize = 4;
 /// A verbose health report has about 2 KiB.
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 
@@ -65,10 +64,11 @@ impl Anonymous {
                 request = request.header(name, value);
             }
         }
-        let request = request.body(()).map_err(Status::bad_request)?;
+        let request = request.body(empty_body()).map_err(Status::bad_request)?;
         // Read whole, so that a caller who does not read holds no stream.
         let exchange = async {
-            let (head, body) = self.send(&request).await?.into_parts();
+            let (mut head, body) = self.upstream.send_anonymous(request).await?.into_parts();
+            remove_hop_by_hop(&mut head.headers);
             let body = read_body(body, MAX_REPLY_BYTES).await.map_err(SendError::unanswered)?;
             Ok::<_, UpstreamError>(rebuilt_response(head.status, head.headers, body))
         };
@@ -77,16 +77,6 @@ impl Anonymous {
             tracing::debug!(%error, "an anonymous request failed");
             Status::unavailable("the API server did not answer")
         })
-    }
-
-    async fn send(&self, request: &Request<()>) -> Result<Response<Body>, SendError> {
-        let mut retries = 1..ROUNDS;
-        loop {
-            match self.upstream.send_anonymous(request.clone().map(|()| empty_body())).await {
-                Err(SendError::Unsent(_)) if retries.next().is_some() => {}
-                outcome => return outcome,
-            }
-        }
     }
 }
 

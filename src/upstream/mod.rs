@@ -24,7 +24,6 @@ pub use settings::SettingsSource;
 use tokio::time::{Instant, sleep_until};
 pub use upload::Payer;
 
-use self::settings::Dial;
 use crate::api::{Body, Identity, Status, empty_body, full_body, impersonation, read_body};
 
 pub const JSON: &str = "application/json";
@@ -46,18 +45,8 @@ pub enum Lane {
     Stream,
     /// A new HTTP/1.1 connection.
     Upgrade,
-    /// Connections without the proxy's credential.
+    /// The same without the proxy's credential. The server would end an HTTP/2 connection after each such request.
     Anonymous,
-}
-
-impl Lane {
-    fn dial(&self) -> Dial {
-        match self {
-            Self::Feed(_) | Self::Call | Self::Stream => Dial::Http2,
-            Self::Upgrade => Dial::Http1,
-            Self::Anonymous => Dial::Anonymous,
-        }
-    }
 }
 
 /// Keeps a feed's requests on one connection, and so on one API server, for as long as that is in service.

@@ -52,7 +52,6 @@ pub struct Pool {
     feeds: Connections,
     calls: Connections,
     streams: Connections,
-    anonymous: Connections,
 }
 
 #[derive(Default)]
@@ -83,9 +82,9 @@ impl Connections {
 
 impl Pool {
     pub fn new(settings: Settings, max_age: Duration, metrics: Arc<Metrics>) -> Self {
-        let (sightings, is_unreachable, feeds, calls, streams, anonymous) = Default::default();
+        let (sightings, is_unreachable, feeds, calls, streams) = Default::default();
         let settings = Arc::new(ArcSwap::from_pointee(settings));
-        Self { settings, max_age, metrics, sightings, is_unreachable, feeds, calls, streams, anonymous }
+        Self { settings, max_age, metrics, sightings, is_unreachable, feeds, calls, streams }
     }
 
     /// A new token is used at once, and new TLS files by the next connection.
@@ -95,10 +94,9 @@ impl Pool {
 
     async fn checkout(&self, lane: &Lane) -> Result<Arc<Connection>, SendError> {
         let (connections, cargo) = match lane {
-            Lane::Feed(_) => (&self.feeds, Some(Cargo::Feeds)),
-            Lane::Call => (&self.calls, Some(Cargo::Calls)),
-            Lane::Stream | Lane::Upgrade => (&self.streams, Some(Cargo::Streams)),
-            Lane::Anonymous => (&self.anonymous, None),
+            Lane::Feed(_) => (&self.feeds, Cargo::Feeds),
+            Lane::Call => (&self.calls, Cargo::Calls),
+            _ => (&self.streams, Cargo::Streams),
         };
         if let Some(connection) = connections.pick(lane) {
             return Ok(connection);
@@ -112,7 +110,7 @@ impl Pool {
             if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed >= asked) {
                 return Err(cause.clone());
             }
-            match Box::pin(self.connect_in_time(|| self.dial(lane.dial(), cargo))).await {
+            match Box::pin(self.connect_in_time(|| self.dial(cargo))).await {
                 Ok(connection) => connections.open.lock().push(connection),
                 Err(error) => *last_failure = Some((Instant::now(), error)),
             }
@@ -139,20 +137,16 @@ impl Pool {
         outcome
     }
 
-    async fn dial(&self, dial: Dial, cargo: Option<Cargo>) -> anyhow::Result<Arc<Connection>> {
-        let dialled = self.settings.load_full().connect(dial).await?;
-        let window = if cargo == Some(Cargo::Feeds) { FEED_STREAM_WINDOW } else { STREAM_WINDOW };
+    async fn dial(&self, cargo: Cargo) -> anyhow::Result<Arc<Connection>> {
+        let dialled = self.settings.load_full().connect(Dial::Http2).await?;
+        let window = if cargo == Cargo::Feeds { FEED_STREAM_WINDOW } else { STREAM_WINDOW };
         // Replicas that started together must not all dial together.
         let lifetime = self.max_age.mul_f64(1.0 - fastrand::f64() / 5.0);
         let link = Link::new(self.sightings.clone());
         let (connection, working) = Connection::open(dialled, link.clone(), window, lifetime).await?;
-        let checkups =
-            cargo.map(|cargo| checkup::look_after(Arc::downgrade(&connection), cargo, self.settings.clone()));
+        let checkups = checkup::look_after(Arc::downgrade(&connection), cargo, self.settings.clone());
         tokio::spawn(async move {
-            match checkups {
-                Some(checkups) => tokio::select! { () = working => {}, () = checkups => {} },
-                None => working.await,
-            }
+            tokio::select! { () = working => {}, () = checkups => {} }
             link.retire();
         });
         Ok(connection)
@@ -160,7 +154,7 @@ impl Pool {
 
     async fn send_http2(&self, lane: Lane, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let (settings, prepared) = (self.settings.load_full(), Instant::now());
-        let (mut head, body) = settings.prepare(request, lane.dial()).await.map_err(SendError::unsent)?.into_parts();
+        let (mut head, body) = settings.prepare(request, Dial::Http2).await.map_err(SendError::unsent)?.into_parts();
         if let Some(length @ 1..) = body.size_hint().exact() {
             head.headers.insert(header::CONTENT_LENGTH, length.into());
         }
@@ -193,7 +187,7 @@ impl Pool {
                 Err(Failure::Unanswered(cause)) => return Err(SendError::unanswered(cause)),
             }
         };
-        // On other lanes, a 401 may be a workload's or an anonymous caller's.
+        // On a stream, a 401 may be a workload's.
         let is_own = matches!(lane, Lane::Feed(_) | Lane::Call) && !response.headers().contains_key(ACCEPTED);
         if is_own && response.status() == StatusCode::UNAUTHORIZED {
             self.metrics.upstream_credential_refusals.inc();
@@ -204,10 +198,10 @@ impl Pool {
         Ok(response)
     }
 
-    async fn send_http1(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+    async fn send_http1(&self, dial: Dial, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let settings = self.settings.load_full();
-        let request = settings.prepare(request, Dial::Http1).await.map_err(SendError::unsent)?;
-        let stream = self.connect_in_time(|| settings.connect(Dial::Http1)).await?.stream;
+        let request = settings.prepare(request, dial).await.map_err(SendError::unsent)?;
+        let stream = self.connect_in_time(|| settings.connect(dial)).await?.stream;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(SendError::unsent)?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(SendError::unanswered)?;
@@ -223,7 +217,8 @@ async fn is_about_to_close(connection: &Connection) -> bool {
 impl Transport for Pool {
     fn send(&self, lane: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
         match lane {
-            Lane::Upgrade => Box::pin(self.send_http1(request)),
+            Lane::Upgrade => Box::pin(self.send_http1(Dial::Http1, request)),
+            Lane::Anonymous => Box::pin(self.send_http1(Dial::Anonymous, request)),
             lane => Box::pin(self.send_http2(lane, request)),
         }
     }

@@ -39,7 +39,7 @@ const NO_HTTP2: &str = "it does not offer HTTP/2, which the proxy needs. \
 pub enum Dial {
     Http2,
     Http1,
-    /// HTTP/2, with no client certificate and no token.
+    /// HTTP/1.1, with no client certificate and no token.
     Anonymous,
 }
 
@@ -97,7 +97,7 @@ impl Settings {
 
     pub async fn connect(&self, dial: Dial) -> anyhow::Result<Dialled> {
         let (certificate, expires) = if dial == Dial::Anonymous { (None, None) } else { self.certificate().await };
-        let protocol: &[u8] = if dial == Dial::Http1 { b"http/1.1" } else { b"h2" };
+        let protocol: &[u8] = if dial == Dial::Http2 { b"h2" } else { b"http/1.1" };
         let mut tls = self.tls.clone();
         tls.alpn_protocols = vec![protocol.to_vec()];
         if let Some(certificate) = certificate {
@@ -108,12 +108,12 @@ impl Settings {
         let handshake = TlsConnector::from(Arc::new(tls)).connect(self.server_name.clone(), socket).await;
         let stream = handshake.map_err(|error| match pki::tls_error(&error) {
             Some(refusal @ rustls::Error::InvalidCertificate(_)) => Unsuitable(pki::explain(refusal)).into(),
-            Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) if dial != Dial::Http1 => {
+            Some(rustls::Error::AlertReceived(AlertDescription::NoApplicationProtocol)) if dial == Dial::Http2 => {
                 Unsuitable(NO_HTTP2.to_owned()).into()
             }
             _ => anyhow::Error::new(error),
         })?;
-        let is_agreed = dial == Dial::Http1 || stream.get_ref().1.alpn_protocol() == Some(protocol);
+        let is_agreed = dial != Dial::Http2 || stream.get_ref().1.alpn_protocol() == Some(protocol);
         ensure!(is_agreed, Unsuitable(NO_HTTP2.to_owned()));
         Ok(Dialled { stream, expires })
     }
@@ -141,11 +141,11 @@ impl Settings {
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         let target = format!("{}{target}", self.server.path().trim_end_matches('/'));
         let authority = self.server.authority().map_or("", |authority| authority.as_str());
-        if dial == Dial::Http1 {
+        if dial == Dial::Http2 {
+            *request.uri_mut() = Uri::builder().scheme("https").authority(authority).path_and_query(target).build()?;
+        } else {
             *request.uri_mut() = Uri::builder().path_and_query(target).build()?;
             request.headers_mut().insert(header::HOST, authority.parse()?);
-        } else {
-            *request.uri_mut() = Uri::builder().scheme("https").authority(authority).path_and_query(target).build()?;
         }
         match &self.login {
             _ if dial == Dial::Anonymous => Ok(request),
