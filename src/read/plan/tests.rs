@@ -239,7 +239,7 @@ fn each_read_gets_its_plan() {
 fn the_manual_lists_each_reason_to_forward() {
     let manual = include_str!("../../../docs/monitoring.md");
     let planned = CASES.iter().filter_map(|(.., expected)| expected.strip_prefix("forward: "));
-    let reasons: BTreeSet<_> = planned.chain(["not_a_read"]).collect();
+    let reasons: BTreeSet<_> = planned.chain(["not_a_read", "anonymous"]).collect();
     let table = manual.split("| `reason` for forwarding |").nth(1).unwrap().split("\n\n").next().unwrap();
     let documented = table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     assert_eq!(reasons, documented);
