@@ -26,6 +26,12 @@ impl RateLimit {
         Self(RateLimiter::direct_with_clock(Quota::per_second(per_second).allow_burst(burst), TokioClock))
     }
 
+    /// Twice as many may be taken at once.
+    pub fn per_second(tokens: u32) -> Self {
+        let [rate, burst] = [tokens, 2 * tokens].map(|count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN));
+        Self::new(rate, burst)
+    }
+
     /// Takes all of the tokens or none.
     pub fn take(&self, tokens: u32) -> bool {
         NonZeroU32::new(tokens).is_none_or(|tokens| matches!(self.0.check_n(tokens), Ok(Ok(()))))

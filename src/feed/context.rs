@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{kind::ResourceType, storage::Storage};
+use super::{census::Allowance, kind::ResourceType, storage::Storage};
 use crate::{api::TypeKey, config::SharedConfig, metrics::Metrics, stream::Budget, upstream::Upstream};
 
 pub(super) struct Context {
@@ -11,6 +11,7 @@ pub(super) struct Context {
     pub metrics: Arc<Metrics>,
     pub descriptions: moka::future::Cache<TypeKey, Arc<ResourceType>>,
     pub storage: Storage,
+    pub censuses: Allowance,
     /// The objects, history and lists in progress of the RBAC feeds, and of all others.
     pub rbac_memory: Arc<Budget>,
     pub memory: Arc<Budget>,

@@ -2,6 +2,8 @@
 
 use std::{fmt::Write, sync::Arc, time::Duration};
 
+use serde::Deserialize;
+
 use super::{
     Feed, Feeds, Listing, Object, Page, ResourceType, Scope,
     wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
     stream::{Budget, Charge, Stint},
-    upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, within},
+    upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
 
 /// The server's own limit for a request.
@@ -20,6 +22,8 @@ pub struct DirectRead<'a> {
     pub scope: &'a Scope,
     /// Whom to ask as. `None` is the proxy, for a caller that the server would not let list what it may see.
     pub identity: Option<&'a Identity>,
+    /// Whether to list the whole type and keep the scope's objects, which only the proxy may.
+    pub at_once: bool,
     /// Its selectors, and parameters that the proxy does not know, are left to the server.
     pub options: &'a ReadOptions,
     pub page: Page<'a>,
@@ -40,6 +44,11 @@ pub struct Denial {
     pub status: Status,
 }
 
+#[derive(Deserialize)]
+struct Counted {
+    metadata: serde_json::Value,
+}
+
 impl From<Status> for DirectError {
     fn from(status: Status) -> Self {
         Self::Failed(status)
@@ -56,6 +65,24 @@ impl From<UpstreamError> for DirectError {
 }
 
 impl Feeds {
+    /// How many objects of `kind` the cluster has. Fails if the proxy may not list them.
+    pub async fn count_objects(&self, kind: &ResourceType) -> Result<usize, UpstreamError> {
+        const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+        let target = format!("{}?limit=1", kind.key.path(""));
+        let counting = async {
+            let (_, reply) = read_reply(self.context.upstream.open(None, Lane::Call, &target, METADATA).await?).await?;
+            let Counted { metadata } = parse(&reply)?;
+            let unknown = || UpstreamError::unreadable("the API server does not count it");
+            let rest = if metadata["continue"].as_str().is_none_or(str::is_empty) {
+                Some(0)
+            } else {
+                metadata["remainingItemCount"].as_u64()
+            };
+            rest.and_then(|rest| usize::try_from(rest + 1).ok()).ok_or_else(unknown)
+        };
+        within(READ_TIMEOUT, counting).await
+    }
+
     /// Lists each part of the scope, the first consistently and the rest at its revision. The listing lacks the parts
     /// that were denied.
     pub async fn read_directly(&self, read: DirectRead<'_>) -> Result<(Listing, Vec<Denial>), DirectError> {
@@ -95,7 +122,8 @@ impl Reader<'_> {
 
     async fn read_all(&mut self) -> Result<(), DirectError> {
         let mut parts = self.read.scope.parts();
-        if self.read.identity.is_none() && parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty()) {
+        let are_many_names = parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty());
+        if self.read.identity.is_none() && (self.read.at_once || are_many_names) {
             parts = vec![("", "")];
         }
         // Cluster-wide parts come first, as their objects lie anywhere. The rest are in key order.

@@ -3,6 +3,7 @@
 //! Objects leave this module only under a `Scope`, and resource versions are always the API server's own.
 
 mod catalog;
+mod census;
 #[cfg(any(test, fuzzing))]
 pub mod checks;
 mod context;
@@ -24,6 +25,7 @@ mod procession;
 mod registry;
 mod relay;
 mod room;
+mod rounds;
 mod runner;
 mod scope;
 mod shared;
@@ -52,4 +54,9 @@ pub use scope::{Issuer, Scope};
 pub use shared::{Feed, Observer};
 pub use subscription::{Seat, Subscription};
 #[cfg(test)]
-pub use {event::Change, transition::OMITTED_CHANGE};
+pub use {
+    census::{METADATA, metadata_list},
+    event::Change,
+    shared::COMPARISON,
+    transition::OMITTED_CHANGE,
+};

@@ -72,8 +72,9 @@ impl Feeds {
         tasks: &Tasks,
     ) -> (Arc<Self>, Issuer) {
         let descriptions = moka::future::Cache::builder().max_capacity(10_000).time_to_live(DESCRIPTION_LIFE).build();
-        let (storage, memory, rbac_memory) = Default::default();
-        let context = Arc::new(Context { upstream, config, metrics, descriptions, storage, rbac_memory, memory });
+        let (storage, censuses, memory, rbac_memory) = Default::default();
+        let context =
+            Arc::new(Context { upstream, config, metrics, descriptions, storage, censuses, rbac_memory, memory });
         let room = Arc::new(Room::new(context.clone()));
         let feeds = Arc::new(Self {
             context,

@@ -1,6 +1,6 @@
 //! The few requests that may come without a credential. They go upstream without one too, so the API server decides.
 
-use std::{net::IpAddr, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, Request, Response, header, request::Parts};
 use tokio::sync::Semaphore;
@@ -36,7 +36,7 @@ pub(super) struct Anonymous {
 impl Anonymous {
     pub fn new(upstream: Upstream) -> Self {
         let by_address = moka::sync::Cache::builder().max_capacity(10_000).time_to_idle(TIMEOUT).build();
-        Self { upstream, all: limit(RATE), by_address, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+        Self { upstream, all: RateLimit::per_second(RATE), by_address, in_flight: Semaphore::new(MAX_IN_FLIGHT) }
     }
 
     pub fn takes(parts: &Parts, path: &str, peer: &Peer) -> bool {
@@ -52,7 +52,9 @@ impl Anonymous {
     ) -> Result<Response<Body>, Status> {
         let too_many = || Status::too_many_requests("anonymous_rate", "too many requests without a credential");
         // In this order, so that an address past its own limit takes nothing from the others.
-        if !self.by_address.get_with(client, || Arc::new(limit(RATE_PER_ADDRESS))).take(1) || !self.all.take(1) {
+        if !self.by_address.get_with(client, || Arc::new(RateLimit::per_second(RATE_PER_ADDRESS))).take(1)
+            || !self.all.take(1)
+        {
             return Err(too_many());
         }
         let _permit = self.in_flight.try_acquire().map_err(|_| too_many())?;
@@ -78,9 +80,4 @@ impl Anonymous {
             Status::unavailable("the API server did not answer")
         })
     }
-}
-
-fn limit(per_second: u32) -> RateLimit {
-    let [rate, burst] = [per_second, 2 * per_second].map(|count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN));
-    RateLimit::new(rate, burst)
 }

@@ -41,6 +41,8 @@ pub(super) enum Source {
     Memory,
     /// The feed, if its history still reaches back to the page's revision.
     History,
+    /// The feed, if the server's metadata shows that it holds the scope's objects as they are.
+    Comparison,
     /// Lists of the scope's parts, if they are few and small.
     CheapUpstream,
     /// The feed, once it has proven that it is current.
@@ -148,7 +150,7 @@ impl<'a> Allowed<'a, '_> {
             ListFreshness::NextPage(token)
                 if token.scope_digest == share.digest() && self.kind.uncacheable.is_none() && !share.is_empty() =>
             {
-                let sources = self.with_feed(&[Source::History, Source::Upstream]);
+                let sources = self.with_feed(&[Source::History, Source::Comparison, Source::Upstream]);
                 Plan::List { page: page(Some(token.revision), Some(&token.after)), sources }
             }
             ListFreshness::ServersNextPage | ListFreshness::NextPage(_) => {
@@ -192,7 +194,8 @@ impl<'a> Allowed<'a, '_> {
     }
 
     fn latest_state(&self) -> &'static [Source] {
-        const SOURCES: &[Source] = &[Source::Memory, Source::CheapUpstream, Source::Barrier, Source::Upstream];
+        const SOURCES: &[Source] =
+            &[Source::Memory, Source::Comparison, Source::CheapUpstream, Source::Barrier, Source::Upstream];
         self.with_feed(if self.options.freshness == ListFreshness::Consistent { &SOURCES[1..] } else { SOURCES })
     }
 

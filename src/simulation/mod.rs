@@ -44,7 +44,7 @@ use tokio::time::Instant;
 use self::scenario::Tally;
 use crate::{
     access::RESUME_CHECK,
-    feed::{Change, OMITTED_CHANGE},
+    feed::{COMPARISON, Change, OMITTED_CHANGE},
 };
 
 const SEEDS: Range<u64> = 0..1000;
@@ -131,4 +131,12 @@ fn a_transition_that_leaves_out_an_object_is_caught() {
         run(caught.expect("no seed failed with a broken transition"), false)
             .expect("the same seed passes with a whole one");
     }
+}
+
+#[test]
+fn a_fresh_read_that_compares_nothing_is_caught() {
+    COMPARISON.set(false);
+    let caught = SEEDS.take(300).find(|seed| run(*seed, false).is_err());
+    COMPARISON.set(true);
+    run(caught.expect("no seed failed without the comparison"), false).expect("the same seed passes with it");
 }

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     api::{Body, full_body, json_response, read_body},
+    feed::{METADATA, metadata_list},
     upstream::{Lane, SendError, Transport},
 };
 
@@ -122,7 +123,7 @@ impl Server {
         if read.parameter("watch") == "true" {
             return json_response(StatusCode::OK, watch::open(self.network.clone(), self.replica, read, random));
         }
-        list(&mut self.network.state().cluster, &read)
+        list(&mut self.network.state().cluster, &read, header(header::ACCEPT.as_str()) == Some(METADATA))
     }
 
     fn review_access(&self, spec: &Value) -> Response<Body> {
@@ -145,7 +146,7 @@ fn review_token(spec: &Value) -> Response<Body> {
     reply(StatusCode::CREATED, format!(r#"{{"status":{{"authenticated":true,"user":{user}}}}}"#))
 }
 
-fn list(cluster: &mut Cluster, read: &Read) -> Response<Body> {
+fn list(cluster: &mut Cluster, read: &Read, as_metadata: bool) -> Response<Body> {
     let prefix = if read.namespace.is_empty() { String::new() } else { format!("{}/", read.namespace) };
     let mut limit = read.parameter("limit").parse().unwrap_or(usize::MAX);
     let mut start = String::new();
@@ -173,6 +174,11 @@ fn list(cluster: &mut Cluster, read: &Read) -> Response<Body> {
         return refusal(StatusCode::GONE, "Expired");
     }
     let objects = cluster.at(read.kind, revision, |version| read.selects(version));
+    if as_metadata {
+        let namespace_of = |key: &str| key.split_once('/').map_or("", |(namespace, _)| namespace).to_owned();
+        let objects = objects.iter().map(|(key, version)| (namespace_of(key), version.revision));
+        return Response::new(full_body(metadata_list(revision, objects)));
+    }
     let mut rest = objects.range(start..);
     let page: Vec<_> = rest.by_ref().take(limit).collect();
     let token = rest.next().and(page.last()).map(|(key, _)| {

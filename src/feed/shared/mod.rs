@@ -1,6 +1,7 @@
 //! One feed, as its readers and its runner share it.
 
 mod barrier;
+mod comparison;
 mod loading;
 mod memory;
 mod reads;
@@ -18,9 +19,12 @@ use tokio::{
     time::Instant,
 };
 
+#[cfg(test)]
+pub use self::comparison::COMPARISON;
 pub(super) use self::memory::Part;
 use super::{
-    NoFeed, Object, Presentation, ResourceType, context::Context, fan_out::Audiences, probe::SharedProbe, store::Store,
+    NoFeed, Object, Presentation, ResourceType, context::Context, fan_out::Audiences, probe::SharedProbe,
+    rounds::Rounds, store::Store,
 };
 use crate::{
     api::Status,
@@ -54,6 +58,7 @@ pub struct Feed {
     /// Changes when the position moves, the feed comes up or it stops.
     progress: watch::Sender<()>,
     probe: SharedProbe,
+    rounds: Arc<Rounds>,
 }
 
 struct State {
@@ -121,6 +126,7 @@ impl Feed {
             restored: false,
         };
         Self {
+            rounds: Rounds::new(kind.clone(), context.clone()),
             kind,
             context,
             observer,

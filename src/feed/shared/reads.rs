@@ -21,16 +21,37 @@ const PRESENT: u64 = u64::MAX - 1;
 impl Feed {
     /// `None` if the page's revision, or a part of the scope, is not held.
     pub async fn list(&self, scope: &Scope, filter: &Filter, page: Page<'_>, budget: &Budget) -> Option<Listing> {
-        let (revision, snapshot, presentation) = {
+        let (revision, snapshot) = {
             let mut state = self.state.lock();
             state.last_used = Instant::now();
             let revision = page.revision.unwrap_or(state.store.position);
             let is_whole = state.started && self.stopped.get().is_none();
-            (revision, state.store.snapshot(revision, scope).filter(|_| is_whole)?, state.presentation.clone())
+            (revision, state.store.snapshot(revision, scope).filter(|_| is_whole)?)
         };
+        Some(self.listing(snapshot, revision, scope, filter, page, budget).await)
+    }
+
+    /// The position and the objects after the last event, if all of `share` is held.
+    pub(super) fn present(&self, share: &Share) -> Option<(u64, Snapshot)> {
+        let mut state = self.state.lock();
+        state.last_used = Instant::now();
+        let is_whole = state.started && !state.restored && self.stopped.get().is_none();
+        (is_whole && state.store.holds(share, PRESENT)).then(|| (state.store.position, state.store.latest()))
+    }
+
+    pub(super) async fn listing(
+        &self,
+        snapshot: Snapshot,
+        revision: u64,
+        scope: &Scope,
+        filter: &Filter,
+        page: Page<'_>,
+        budget: &Budget,
+    ) -> Listing {
+        let presentation = self.presentation();
         let (objects, rest) = snapshot.select(scope, filter, page, Stint::new(budget)).await;
         let remaining = (rest > 0 && filter.is_empty()).then_some(rest);
-        Some(Listing { revision, objects, has_more: rest > 0, remaining, presentation, ..Listing::default() })
+        Listing { revision, objects, has_more: rest > 0, remaining, presentation, ..Listing::default() }
     }
 
     /// Whether no namespace of the share has been left out since `revision`, or is now.

@@ -14,6 +14,10 @@ pub struct Compartment {
 }
 
 impl Compartment {
+    pub fn len(&self) -> usize {
+        self.objects.len()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Arc<Object>> {
         self.objects.get(key)
     }
@@ -88,6 +92,10 @@ impl Shelf {
         if !compartment.objects.is_empty() {
             self.compartments.insert(prefix(namespace).into(), compartment);
         }
+    }
+
+    pub fn compartment(&self, namespace: &str) -> Option<&Compartment> {
+        self.compartments.get(prefix(namespace).as_str())
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = (&str, &Compartment)> {

@@ -17,6 +17,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Before any event is undone.
+    pub fn shelf(&self) -> &Shelf {
+        &self.shelf
+    }
+
     /// The page's objects, and how many follow it: all of them without a filter, else at most one.
     pub async fn select(
         mut self,

@@ -8,6 +8,8 @@ use crate::{
     read::granted::{Read, Setback},
 };
 
+const FEW_PARTS: usize = 16;
+
 pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
     let ListFreshness::AtLeast(wanted) = read.options.freshness else { return Ok(None) };
     let has_reached = |feed: &Arc<Feed>| usable_position(read, feed).is_some_and(|position| position >= wanted);
@@ -25,6 +27,21 @@ pub(super) async fn if_proven(read: &Read<'_>, page: Page<'_>) -> Option<Listing
 pub(super) async fn from_history(read: &Read<'_>, page: Page<'_>) -> Option<Listing> {
     read.access.check_fresh().ok()?;
     list(read, &*read.feeds.existing(&read.kind)?, page).await
+}
+
+pub(super) async fn if_same(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
+    let Read { feeds, kind, grant, call, .. } = read;
+    // A few lists are quicker than loading the whole type, and cache nothing.
+    if feeds.existing(kind).is_none() && (page.revision.is_some() || has_few_parts(read)) {
+        return Ok(None);
+    }
+    let (Some(feed), Ok(filter)) = (fresh_feed(read).await?, &read.filter) else { return Ok(None) };
+    Ok(Box::pin(feed.list_if_same(&grant.scope, filter, page, &call.tenant.budget)).await)
+}
+
+/// Whether the server would give the caller its share in a few lists.
+pub(super) fn has_few_parts(read: &Read<'_>) -> bool {
+    read.kind.key.is_namespaces() || (read.grant.terms.listable && read.grant.scope.parts().len() <= FEW_PARTS)
 }
 
 pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {

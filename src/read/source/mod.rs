@@ -45,6 +45,7 @@ async fn find(read: &Read<'_>, sources: &[Source], page: Page<'_>) -> Result<Fou
             Source::Empty => return Ok(whole(revision::empty_state(read).await?, Route::Empty)),
             Source::Memory => in_memory(memory::if_reached(read, page).await?),
             Source::History => in_memory(memory::from_history(read, page).await),
+            Source::Comparison => in_memory(memory::if_same(read, page).await?),
             Source::Barrier => in_memory(memory::behind_barrier(read, page).await?),
             Source::CheapUpstream if !upstream::is_cheap(read, page).await => continue,
             Source::CheapUpstream | Source::Upstream => Some(upstream::list(read, page).await?),

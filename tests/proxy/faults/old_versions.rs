@@ -12,7 +12,7 @@ use crate::tenants::support::{
 async fn reads_revocation_restart_and_drain_work_without_the_barrier() -> Result<()> {
     let cluster = &ControlPlane::builder().variant(Variant::Old).start().await?;
     let (team, leaver) = Team::pair(cluster).await?;
-    // With so many namespaces, the proxy prefers the barrier to listing each.
+    // With so many namespaces, the proxy does not list each.
     let share_one = async |_| {
         let namespace = cluster.namespace("extra").await?;
         cluster.grant(&team.account, Some(&namespace), &[Team::rule()]).await
@@ -27,10 +27,10 @@ async fn reads_revocation_restart_and_drain_work_without_the_barrier() -> Result
         let now = move_revision(cluster).await?;
         let reply = client.get(CONFIG_MAPS).send().await?.ok()?;
         let list = reply.json()?;
-        assert_eq!(reply.header("x-tenantmux-source"), Some("upstream"));
+        assert_eq!(reply.header("x-tenantmux-source"), Some("memory"));
         assert!(listed(&list, "name").contains(&name.to_owned()) && revision(&list)? >= now, "{list}");
     }
-    assert_eq!(metric(&proxy, "barriers_total", &[("result", "failed")]).await?, 1, "only the first read waits");
+    assert_eq!(metric(&proxy, "barriers_total", &[("result", "failed")]).await?, 0, "a comparison needs no bookmark");
 
     let streaming = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
     let mut watch = client.watch(&format!("{CONFIG_MAPS}?{streaming}")).await?;

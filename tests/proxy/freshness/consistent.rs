@@ -82,7 +82,7 @@ async fn a_wide_share_waits_behind_a_shared_barrier_for_an_event_in_flight() -> 
         assert_eq!((names(&reply.json()?), reply.header(SOURCE)), (vec!["in-flight".to_owned()], Some("memory")));
     }
     assert!(short_watches() - before < 5);
-    assert!(upstream.seen(&widgets.within(&scene.a)).is_empty());
+    assert!(upstream.seen(&widgets.all()).len() < 30);
     Ok(())
 }
 
@@ -105,7 +105,7 @@ async fn a_storm_of_consistent_lists_does_not_all_reach_the_server() -> Result<(
 }
 
 #[tokio::test]
-async fn events_have_no_barrier_so_they_are_read_upstream() -> Result<()> {
+async fn events_have_no_barrier_but_can_be_compared() -> Result<()> {
     let scene = Scene::new().await?;
     scene.let_alice_read(&scene.a, &["events"]).await?;
     widen(&scene, "events", 20).await?;
@@ -117,13 +117,13 @@ async fn events_have_no_barrier_so_they_are_read_upstream() -> Result<()> {
     scene.cluster.create(&format!("/api/v1/namespaces/{}/events", scene.a), &event).await?;
     scene.tick().await?;
     let reply = alice.get("/api/v1/events").send().await?;
-    assert_eq!((names(&reply.json()?), reply.header(SOURCE)), (vec!["new".to_owned()], Some("upstream")));
+    assert_eq!((names(&reply.json()?), reply.header(SOURCE)), (vec!["new".to_owned()], Some("memory")));
     assert_eq!(watch.change().await?.name(), "new");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_caller_who_may_only_watch_gets_a_current_state_from_the_barrier() -> Result<()> {
+async fn a_caller_who_may_only_watch_gets_a_current_state_from_memory() -> Result<()> {
     let scene = Scene::new().await?;
     let widgets = scene.widgets().await?;
     let rule = Rule::new(&["watch"], &[&format!("widgets.{}", widgets.group)]);

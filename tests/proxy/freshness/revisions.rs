@@ -27,10 +27,10 @@ async fn each_kind_of_read_comes_from_where_it_should() -> Result<()> {
         (exactly(held), json, 3, memory, memory),
         (format!("resourceVersion={held}&limit=9"), json, 3, memory, memory),
         (exactly(before_feed), json, 1, None, upstream),
-        (String::new(), json, 4, None, upstream),
+        (String::new(), json, 4, None, memory),
         ("resourceVersion=0".to_owned(), TABLE, 4, None, upstream),
         // The type is quiet, and this revision is a busier type's.
-        (format!("resourceVersion={}", scene.tick().await?), json, 4, upstream, upstream),
+        (format!("resourceVersion={}", scene.tick().await?), json, 4, memory, memory),
     ] {
         for (collection, source) in [(&exact, when_exact), (&merged, when_merged)] {
             let reply = alice.get(&format!("{collection}?{query}")).accept(accept).send().await?.ok()?;

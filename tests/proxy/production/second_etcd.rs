@@ -132,14 +132,14 @@ async fn open_watch_adopts_changes(cluster: &ControlPlane, proxy: &Proxy) -> Res
     team.expect_delivery(cluster, &mut watch).await
 }
 
-/// A small share is listed from upstream, and a large one from memory behind the barrier.
+/// A small share is listed from upstream while there is no feed, and a large one starts the feed.
 async fn lists_are_fresh(cluster: &ControlPlane, proxy: &Proxy) -> Result<()> {
     let (small, large) = Team::pair(cluster).await?;
     let lend = async |_| cluster.grant(&large.account, Some(&cluster.namespace("lent").await?), &[Team::rule()]).await;
     try_join_all((1..MANY_NAMESPACES).map(lend)).await?;
     rbac_reaches(cluster, proxy).await?;
     let proven = [("result", "proven")];
-    let barriers = metric(proxy, "barriers_total", &proven).await?;
+    let proofs = metric(proxy, "comparisons_total", &proven).await?;
 
     for team in [&small, &large] {
         let client = team.client(proxy);
@@ -152,6 +152,6 @@ async fn lists_are_fresh(cluster: &ControlPlane, proxy: &Proxy) -> Result<()> {
             ensure!((written..=current).contains(&revision(&list)?), "not in {written}..={current}: {list}");
         }
     }
-    ensure!(metric(proxy, "barriers_total", &proven).await? > barriers, "no list passed the barrier");
+    ensure!(metric(proxy, "comparisons_total", &proven).await? > proofs, "no list came from memory");
     Ok(())
 }

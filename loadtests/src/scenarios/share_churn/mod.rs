@@ -134,7 +134,7 @@ async fn measure_churn(lab: &Lab<'_>, side: &Side<'_>, cast: &Cast<'_>, connecti
     Ok(())
 }
 
-/// A consistent list of a small share comes from upstream, so its watch starts ahead of a quiet feed.
+/// A consistent list has the cluster's revision, so its watch starts ahead of a quiet feed.
 async fn measure_barriers(lab: &Lab<'_>, side: &Side<'_>, tenant: &Tenant, namespaces: &[String]) -> Result<()> {
     side.warm(tenant, &[PODS]).await?;
     let (client, mut delays) = (side.client(tenant), Vec::new());
