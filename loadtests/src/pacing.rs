@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use testbed::{Reply, Request};
+use testbed::{Client, Reply, Request};
 
 use crate::progress::Progress;
 
@@ -36,6 +36,18 @@ pub async fn timed(request: Request) -> Result<(Reply, f64)> {
     let sent = Instant::now();
     let reply = request.send().await?.ok()?;
     Ok((reply, millis_between(sent, Instant::now())))
+}
+
+/// A GET that must succeed, after the retries that client-go would make.
+pub async fn persistently(client: &Client, target: &str) -> Result<Reply> {
+    let mut retries = 0..10;
+    loop {
+        let reply = client.get(target).send().await?;
+        match reply.header("retry-after").and_then(|seconds| seconds.parse().ok()).zip(retries.next()) {
+            Some((seconds, _)) => tokio::time::sleep(Duration::from_secs(seconds)).await,
+            None => return reply.ok(),
+        }
+    }
 }
 
 /// Negative if `to` came first.

@@ -11,6 +11,8 @@ pub enum Target {
     TimesLess(f64),
     /// The same for the API server behind the proxy.
     ApiServerTimesLess(f64),
+    /// The proxy's figure is at most this many times the direct one.
+    AtMostTimes(f64),
     /// The proxy's figure is below the direct one.
     Lower,
     /// The proxy's figure exceeds the direct one by no more than this.
@@ -98,6 +100,7 @@ impl Row {
         let margin = match self.figure.target? {
             Target::TimesLess(times) => direct - times * proxy,
             Target::ApiServerTimesLess(times) => direct - times * self.api_server_behind_proxy.median(),
+            Target::AtMostTimes(times) => times * direct - proxy,
             Target::Lower => direct - proxy,
             Target::AtMostAdded(limit) => direct + limit - proxy,
             Target::AtMost(limit) => limit - proxy,
@@ -129,6 +132,7 @@ impl Row {
             None => return String::new(),
             Some(Target::TimesLess(times)) => format!("{times}× less"),
             Some(Target::ApiServerTimesLess(times)) => format!("{times}× less for the API server"),
+            Some(Target::AtMostTimes(times)) => format!("at most {times}× as much"),
             Some(Target::Lower) => "lower".to_owned(),
             Some(Target::AtMostAdded(limit)) => format!("at most {limit} {unit} added"),
             Some(Target::AtMost(limit)) => format!("at most {limit} {unit}"),

@@ -13,7 +13,7 @@ use crate::lab::Lab;
 use crate::ledger::Ledger;
 use crate::objects::{CONFIG_MAPS, PODS, SECRETS, pod};
 use crate::pacing::{bulk, millis_between};
-use crate::report::{Figure, percentile};
+use crate::report::{Figure, Target, percentile};
 use crate::watchers::{Plan, Start, Watchers};
 
 pub async fn storm(lab: &Lab<'_>) -> Result<()> {
@@ -49,7 +49,10 @@ pub async fn storm(lab: &Lab<'_>) -> Result<()> {
         let mut times: Vec<_> = watchers.ready_times().map(|synced| millis_between(before.at, synced)).collect();
         side.record_cost(&Figure::new("CPU", "ms"), cpu * 1e3);
         side.record(&Figure::new("Time to sync, median", "ms"), percentile(&mut times, 50));
-        side.record(&Figure::new("Time to sync, slowest", "ms"), percentile(&mut times, 100));
+        side.record(
+            &Figure::new("Time to sync, slowest", "ms").target(Target::AtMostTimes(1.0)),
+            percentile(&mut times, 100),
+        );
         Ok(())
     })
     .await

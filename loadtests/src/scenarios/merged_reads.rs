@@ -8,8 +8,8 @@ use futures_util::future::try_join_all;
 use crate::lab::Lab;
 use crate::ledger::{Ledger, Topic};
 use crate::objects::{CONFIG_MAPS, SECRETS, count_config_maps};
-use crate::pacing::{millis_between, open_loop};
-use crate::report::{Figure, percentile};
+use crate::pacing::{millis_between, open_loop, persistently};
+use crate::report::{Figure, Target, percentile};
 
 const OBJECTS: usize = 5;
 /// Writes to another type keep the cluster's revision ahead of the feed, which is the hard case.
@@ -35,7 +35,7 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
 
     lab.compare(async |side| {
         side.warm(&tenants[0], &[CONFIG_MAPS]).await?;
-        for (who, rate) in [(0, 2), (0, 50), (1, 2)] {
+        for (who, rate, times) in [(0, 2, 1.5), (0, 50, 1.5), (1, 2, 1.0), (1, 50, 1.0)] {
             let (client, namespaces) = (side.client(&tenants[who]), &shares[who]);
             let paths = if side.is_proxy() {
                 vec![CONFIG_MAPS.cluster_wide_path()]
@@ -43,7 +43,7 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
                 namespaces.iter().map(|namespace| CONFIG_MAPS.path(namespace)).collect()
             };
             let read = async |_, due| {
-                let replies = try_join_all(paths.iter().map(async |path| client.get(path).send().await?.ok())).await?;
+                let replies = try_join_all(paths.iter().map(|path| persistently(&client, path))).await?;
                 let found: usize = replies.iter().map(|reply| count_config_maps(&reply.body)).sum();
                 ensure!(found == namespaces.len() * OBJECTS, "{found} objects in {} namespaces", namespaces.len());
                 Ok(millis_between(due, Instant::now()))
@@ -58,8 +58,12 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
             let (mut latencies, ()) = tokio::try_join!(reads, ledger.probe(&noise, BACKGROUND_RATE))?;
 
             let case = format!("{} namespaces, {rate} lists/s", namespaces.len());
-            side.record(&Figure::new(format!("{case}, median"), "ms"), percentile(&mut latencies, 50));
-            side.record(&Figure::new(format!("{case}, slowest"), "ms"), percentile(&mut latencies, 100));
+            for (name, percent, target) in
+                [("median", 50, Target::AtMostTimes(times)), ("p99", 99, Target::AtMost(250.0))]
+            {
+                let figure = Figure::new(format!("{case}, {name}"), "ms").target(target);
+                side.record(&figure, percentile(&mut latencies, percent));
+            }
         }
         Ok(())
     })

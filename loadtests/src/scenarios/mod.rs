@@ -10,6 +10,7 @@ mod merged_reads;
 mod neighbours;
 mod rbac_change;
 mod share_churn;
+mod wide_reads;
 
 use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
@@ -75,6 +76,7 @@ pub const ALL: &[Scenario] = &[
         .proxy_only(),
     Scenario::new("informer-storm", "informers start at once", |lab| Box::pin(informers::storm(lab))),
     Scenario::new("merged-reads", "consistent lists across namespaces", |lab| Box::pin(merged_reads::run(lab))),
+    Scenario::new("wide-reads", "real clients' reads of many namespaces", |lab| Box::pin(wide_reads::run(lab))),
     Scenario::new("event-scaling", "an event's cost as other watches grow", |lab| Box::pin(fan_out::scaling(lab))),
     Scenario::new("list-scaling", "a list's cost as other tenants' objects grow", |lab| Box::pin(lists::scaling(lab))),
     Scenario::new("informer-cost", "what JSON costs a client-go informer", |lab| Box::pin(informers::client_cost(lab)))
