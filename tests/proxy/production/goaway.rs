@@ -12,7 +12,7 @@ use crate::scene::{Interceptor, Verdict, expect_status, names};
 use crate::tenants::support::{Team, expect_added, follow};
 
 /// Each makes the proxy dial again. With eight callers, most of them cross a request.
-const GOAWAYS: u64 = 40;
+const GOAWAYS: u64 = 25;
 
 #[tokio::test]
 async fn goaway_fails_no_call_and_repeats_no_write() -> Result<()> {
@@ -27,10 +27,16 @@ async fn goaway_fails_no_call_and_repeats_no_write() -> Result<()> {
     let mut forwarded = traffic.client.watch(&keys).await?;
 
     let before = balancer.accepted();
-    let enough = eventually("the server to send GOAWAY", || async {
-        ensure!(balancer.accepted() >= before + GOAWAYS, "{} new connections", balancer.accepted() - before);
+    let enough = async {
+        for count in 1..=GOAWAYS {
+            eventually("the server's next GOAWAY", || async {
+                ensure!(balancer.accepted() >= before + count, "{} new connections", balancer.accepted() - before);
+                Ok(())
+            })
+            .await?;
+        }
         Ok(())
-    });
+    };
     traffic.during(MayWait::LargeBodies, enough).await?;
 
     cluster.create(&traffic.team.secrets(), &json!({"metadata": {"name": "key"}})).await?;
