@@ -24,9 +24,9 @@ import (
 // RetryWatcher from each list's resourceVersion. The library itself, gitops-engine, imports
 // k8s.io/kubernetes, which does not resolve as an ordinary Go dependency.
 type argoCache struct {
-	t      *testing.T
-	config *rest.Config
-	client *dynamic.DynamicClient
+	t         *testing.T
+	discovery *discovery.DiscoveryClient
+	client    *dynamic.DynamicClient
 
 	mutex   sync.Mutex
 	objects map[schema.GroupVersionResource]versions
@@ -39,12 +39,19 @@ const (
 )
 
 func newArgoCache(t *testing.T, config *rest.Config) *argoCache {
-	return &argoCache{t: t, config: config, client: dynamic.NewForConfigOrDie(config), objects: map[schema.GroupVersionResource]versions{}}
+	// The lists use the connection that discovery has opened. Otherwise each of them would dial its own.
+	shared, err := rest.HTTPClientFor(config)
+	check(t, err)
+	client, err := dynamic.NewForConfigAndClient(config, shared)
+	check(t, err)
+	finder, err := discovery.NewDiscoveryClientForConfigAndClient(config, shared)
+	check(t, err)
+	return &argoCache{t: t, discovery: finder, client: client, objects: map[schema.GroupVersionResource]versions{}}
 }
 
 // sync lists and follows the types that it does not hold yet. As in Argo CD, one failed list fails it all.
 func (a *argoCache) sync(ctx context.Context) {
-	served, err := discovery.NewDiscoveryClientForConfigOrDie(a.config).ServerPreferredResources()
+	served, err := a.discovery.ServerPreferredResources()
 	if err != nil {
 		a.t.Errorf("discovery: %v", err)
 		return

@@ -85,13 +85,12 @@ async fn only_a_bare_get_of_the_four_paths_is_passed_on_and_the_servers_refusal_
     let seen = upstream.seen("/version");
     let mut headers: Vec<_> = seen.iter().flat_map(|head| head.headers.keys()).map(http::HeaderName::as_str).collect();
     headers.sort_unstable();
-    assert_eq!(headers, ["accept", "audit-id", "user-agent", "x-forwarded-for"]);
+    assert_eq!(headers, ["accept", "audit-id", "host", "user-agent", "x-forwarded-for"]);
     assert_eq!(seen[0].headers["x-forwarded-for"], "127.0.0.1");
     assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
     Ok(())
 }
 
-/// The API server sends GOAWAY after each anonymous request, so many of these have to be sent again.
 #[tokio::test]
 async fn a_flood_is_limited_and_costs_tenants_nothing() -> Result<()> {
     let cluster = ControlPlane::shared().await?;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use testbed::{ApiServer, Balancer, Client, ControlPlane, Proxy, ProxyBuilder, Relay, Watch, eventually, unique};
+use testbed::{ApiServer, Balancer, Client, ControlPlane, Next, Proxy, ProxyBuilder, Relay, Watch, eventually, unique};
 
 use super::support::Scenarios;
 use super::traffic::{MayWait, Traffic};
@@ -18,7 +18,8 @@ async fn tenants_follow_the_balancer_to_the_other_server() -> Result<()> {
     let cluster = ControlPlane::builder().start().await?;
     let link_to_etcd = Relay::start(cluster.etcd().address()).await?;
     let etcd = format!("--etcd-servers=http://{}", link_to_etcd.address());
-    let second = cluster.add_api_server(&[&etcd, "--shutdown-delay-duration=1s"]).await?;
+    let second =
+        cluster.add_api_server(&[&etcd, "--shutdown-delay-duration=1s", "--shutdown-send-retry-after"]).await?;
     let plane = Plane { second, link_to_etcd, cluster };
 
     let mut scenarios = Scenarios::default();
@@ -88,7 +89,7 @@ impl Plane {
         // Forwarded streams have a connection of their own.
         let forwarded = follow(&client, &team.secrets()).await?;
         balancer.steer(&self.both());
-        Ok(Tenant { team, client, watches, _forwarded: forwarded, _proxy: proxy })
+        Ok(Tenant { team, client, watches, forwarded, _proxy: proxy })
     }
 
     async fn server_stops(&self) -> Result<()> {
@@ -110,7 +111,7 @@ struct Tenant {
     team: Team,
     client: Client,
     watches: [Watch; 2],
-    _forwarded: Watch,
+    forwarded: Watch,
     _proxy: Proxy,
 }
 
@@ -145,6 +146,8 @@ impl Tenant {
         for watch in watches {
             expect_added(watch, "afterwards").await?;
         }
+        let (_, ending) = self.forwarded.finish().await.context("the forwarded watch at the sick server")?;
+        ensure!(ending != Next::Eof, "it ended as if it were complete");
         Ok(())
     }
 }

@@ -33,6 +33,17 @@ async fn a_type_in_an_etcd_that_is_behind_or_ahead_is_served_correctly() -> Resu
     scenarios.finish()
 }
 
+/// All other types are then apart from the etcd that dates changes, and that one stands still.
+#[tokio::test]
+async fn role_bindings_may_have_an_etcd_of_their_own_too() -> Result<()> {
+    let cluster = &ControlPlane::builder().second_etcd("rbac.authorization.k8s.io/rolebindings").start().await?;
+    cluster.second_etcd()?.advance_to(cluster.etcd().revision().await? + LEAD).await?;
+    let (settled, proxy) = (Team::onboard(cluster).await?, &start_proxy(cluster).await?);
+    lists_lead_to_watches(cluster, proxy).await?;
+    unchanged_share_resumes(cluster, proxy, &settled).await?;
+    open_watch_adopts_changes(cluster, proxy).await
+}
+
 async fn start_proxy(cluster: &ControlPlane) -> Result<Proxy> {
     crate::proxy().config(CONFIG).start(cluster).await
 }
