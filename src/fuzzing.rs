@@ -6,7 +6,10 @@ use crate::api::{
     ContinueToken, FieldSelector, Form, IncludeObject, LabelSelector, Query, ReadOptions, RequestInfo, escape,
     impersonation, negotiate, strip_tenant_prefix,
 };
-pub use crate::feed::checks::{cached_object, list_body, watch_stream};
+pub use crate::feed::{
+    checks::{cached_object, list_body, watch_stream},
+    protobuf_checks::protobuf,
+};
 
 /// A path and query.
 pub fn request_target(data: &[u8]) {
@@ -63,7 +66,7 @@ pub fn accept(data: &[u8]) {
     }
     if !data.is_empty() {
         let with_protobuf = [b"application/vnd.kubernetes.protobuf,", data].concat();
-        assert_eq!(form(&with_protobuf, false), list, "a preference for protobuf changed the form");
+        assert_eq!(form(&with_protobuf, false), list, "a preference for protobuf changed the form in JSON");
     }
 }
 

@@ -43,7 +43,7 @@ impl Observer for Indexer {
         let Some(access) = self.access.upgrade() else { return };
         let entries = changes.iter().map(|(object, exists)| {
             let (namespace, name) = (object.namespace(), object.name());
-            let entry = exists.then(|| Entry::parse(self.are_roles, namespace, name, object.json())).transpose();
+            let entry = exists.then(|| Entry::parse(self.are_roles, namespace, name, object.bytes())).transpose();
             let entry = entry.unwrap_or_else(|error| {
                 tracing::error!(object = ?object.key(), %error, "an unreadable RBAC object grants nothing");
                 None

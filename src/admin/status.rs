@@ -35,6 +35,7 @@ struct Rbac {
 struct FeedReport {
     resource: String,
     api_version: String,
+    encoding: &'static str,
     state: &'static str,
     objects: usize,
     bytes: usize,
@@ -61,6 +62,7 @@ impl FeedReport {
         Self {
             resource: feed.kind.key.to_string(),
             api_version: feed.kind.key.api_version(),
+            encoding: feed.kind.encoding.name(),
             state: match stats.down_for {
                 None => "live",
                 Some(_) if stats.started => "down",
@@ -126,12 +128,18 @@ impl Report {
         for feed in &self.feeds {
             let version = feed.api_version.rsplit('/').next().unwrap_or_default();
             let labels = [("resource", feed.resource.clone()), ("version", version.to_owned())];
-            for (family, count) in
-                counts.iter().zip([feed.objects, feed.bytes, feed.namespaces_left_out, feed.watchers])
-            {
-                family.get_or_create(&labels).set(whole(count));
+            // A type's two feeds share their series. They hold the same objects, each at its own cost.
+            for (family, count) in [(&metrics.feed_bytes, feed.bytes), (&metrics.feed_watchers, feed.watchers)] {
+                family.get_or_create(&labels).inc_by(whole(count));
             }
-            metrics.feed_lag.get_or_create(&labels).set(feed.lag_seconds);
+            for (family, count) in
+                [(&metrics.feed_objects, feed.objects), (&metrics.feed_namespaces_left_out, feed.namespaces_left_out)]
+            {
+                let gauge = family.get_or_create(&labels);
+                gauge.set(gauge.get().max(whole(count)));
+            }
+            let lag = metrics.feed_lag.get_or_create(&labels);
+            lag.set(lag.get().max(feed.lag_seconds));
         }
         metrics.tenant_watches.clear();
         let tenants =

@@ -1,6 +1,45 @@
-//! Content negotiation. The proxy speaks JSON only, which clients that prefer protobuf also accept.
+//! Content negotiation. Any form can be had in JSON, and a built-in type's objects and metadata in protobuf too.
 
 use http::{HeaderMap, HeaderName, header};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Encoding {
+    #[default]
+    Json,
+    Protobuf,
+}
+
+impl Encoding {
+    pub const ALL: [Self; 2] = [Self::Json, Self::Protobuf];
+
+    /// That of a response.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        if content_type.starts_with(Self::Protobuf.media_type().as_bytes()) { Self::Protobuf } else { Self::Json }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "JSON",
+            Self::Protobuf => "protobuf",
+        }
+    }
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+
+    pub fn content_type(self, watch: bool) -> &'static str {
+        if self == Self::Protobuf && watch {
+            "application/vnd.kubernetes.protobuf;stream=watch"
+        } else {
+            self.media_type()
+        }
+    }
+}
 
 /// How objects are presented.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +98,11 @@ impl<'a> Clause<'a> {
         pairs.filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim()).next()
     }
 
-    fn allows_json(&self) -> bool {
-        matches!(self.media_type, "application/json" | "application/*" | "*/*" | "*")
+    fn encoding(&self) -> Option<Encoding> {
+        match self.media_type {
+            "application/*" | "*/*" | "*" => Some(Encoding::Json),
+            named => Encoding::ALL.into_iter().find(|encoding| encoding.media_type() == named),
+        }
     }
 
     /// The kind, group and version that objects are to be converted to.
@@ -78,25 +120,42 @@ fn clauses(headers: &HeaderMap) -> Vec<Clause<'_>> {
     clauses
 }
 
-/// The form in which to answer a list or a watch, or `None` if only the server can answer as asked.
+/// The form in which to answer a list or a watch in JSON, or `None` if only the server can answer as asked.
 pub fn negotiate(headers: &HeaderMap, watch: bool, include: IncludeObject) -> Option<Form> {
+    most_wanted(headers, &[Encoding::Json], watch, include).map(|(_, form)| form)
+}
+
+/// The form in which to answer in protobuf, if that is what the client prefers.
+pub fn negotiate_protobuf(headers: &HeaderMap, watch: bool) -> Option<Form> {
+    let (encoding, form) = most_wanted(headers, &Encoding::ALL, watch, IncludeObject::None)?;
+    // The beta version's list has other field numbers, and no client asks for it.
+    (encoding == Encoding::Protobuf && form != Form::Metadata(MetaVersion::V1Beta1)).then_some(form)
+}
+
+fn most_wanted(
+    headers: &HeaderMap,
+    offered: &[Encoding],
+    watch: bool,
+    include: IncludeObject,
+) -> Option<(Encoding, Form)> {
     for clause in clauses(headers) {
         if clause.media_type == "application/yaml" {
             return None;
         }
-        if !clause.allows_json() || clause.parameter("stream").is_some_and(|stream| stream != "watch") {
+        let Some(encoding) = clause.encoding().filter(|encoding| offered.contains(encoding)) else { continue };
+        if clause.parameter("stream").is_some_and(|stream| stream != "watch") {
             continue;
         }
         let (kind, version) = match clause.conversion() {
-            [None, None, None] => return Some(Form::Object),
+            [None, None, None] => return Some((encoding, Form::Object)),
             [Some(kind), Some("meta.k8s.io"), Some("v1")] => (kind, MetaVersion::V1),
             [Some(kind), Some("meta.k8s.io"), Some("v1beta1")] => (kind, MetaVersion::V1Beta1),
             _ => continue,
         };
         match (kind, watch) {
-            ("Table", _) => return Some(Form::Table(version, include)),
+            ("Table", _) if encoding == Encoding::Json => return Some((encoding, Form::Table(version, include))),
             ("PartialObjectMetadata", true) | ("PartialObjectMetadataList", false) => {
-                return Some(Form::Metadata(version));
+                return Some((encoding, Form::Metadata(version)));
             }
             ("PartialObjectMetadata" | "PartialObjectMetadataList", _) => return None,
             _ => {}

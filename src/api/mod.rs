@@ -9,13 +9,17 @@ mod identity;
 pub mod impersonation;
 mod labels;
 mod options;
+pub mod protobuf;
 mod query;
 mod request;
 mod status;
+mod status_protobuf;
 #[cfg(test)]
 mod tests;
 
-pub use accept::{Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, header_items, negotiate};
+pub use accept::{
+    Encoding, Form, IncludeObject, MetaVersion, accepts_gzip, accepts_json, header_items, negotiate, negotiate_protobuf,
+};
 pub use body::{Body, empty_body, full_body, json_response, read_body, rebuilt_response};
 pub use continue_token::ContinueToken;
 pub use fields::FieldSelector;

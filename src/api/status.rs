@@ -9,7 +9,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Attributes, Body, TypeKey, full_body, json_response};
+use super::{Attributes, Body, Encoding, TypeKey, full_body, json_response, protobuf, status_protobuf};
 
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -123,14 +123,22 @@ impl Status {
             message: String,
             details: Option<Box<Value>>,
         }
-        match serde_json::from_slice::<Wire>(body) {
+        let is_protobuf = body.starts_with(protobuf::MAGIC);
+        let wire = if is_protobuf {
+            serde_json::from_value::<Wire>(status_protobuf::to_json(body).unwrap_or_default())
+        } else {
+            serde_json::from_slice(body)
+        };
+        match wire {
             Ok(Wire { code: stated, reason, message, details }) => {
                 Self { code: StatusCode::from_u16(stated).unwrap_or(code), message, cause: "upstream", reason, details }
             }
             Err(_) if code == StatusCode::NOT_FOUND => Self::not_found(),
             Err(_) => {
                 let reason = if code == StatusCode::TOO_MANY_REQUESTS { "TooManyRequests" } else { "" };
-                Self::new(code, reason, "upstream", String::from_utf8_lossy(&body[..body.len().min(512)]).trim())
+                let text =
+                    if is_protobuf { b"the API server's error is unreadable" } else { &body[..body.len().min(512)] };
+                Self::new(code, reason, "upstream", String::from_utf8_lossy(text).trim())
             }
         }
     }
@@ -166,9 +174,12 @@ impl Status {
         response
     }
 
-    /// The line that ends a watch with this error.
-    pub fn to_watch_event(&self) -> String {
-        format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", self.to_json())
+    /// The event that ends a watch with this error.
+    pub fn to_watch_event(&self, encoding: Encoding) -> Vec<u8> {
+        match encoding {
+            Encoding::Json => format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", self.to_json()).into(),
+            Encoding::Protobuf => status_protobuf::to_frame(&self.to_json()),
+        }
     }
 }
 

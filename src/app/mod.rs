@@ -26,7 +26,7 @@ use crate::{
     admin::Admin,
     audit::AuditLog,
     config::ConfigFile,
-    feed::{Demand, LookupError},
+    feed::LookupError,
     gateway::Services,
     listener::{Listener, Tls, TlsFiles},
     metrics::Metrics,
@@ -160,18 +160,17 @@ async fn check_start(Services { access, feeds, upstream, .. }: &Services) -> any
     Ok(())
 }
 
-/// Keeps a feed running for each type that the config marks `warm`. The first round holds readiness back.
+/// Keeps feeds running for each type that the config marks `warm`. The first round holds readiness back.
 async fn keep_warm(Services { feeds, config, .. }: Services, admin: Arc<Admin>) {
     loop {
         let (mut warm, first) = (true, !admin.warm.load(Relaxed));
         for (group, resource) in config.load_full().warm_types() {
-            if !first && feeds.running().iter().any(|feed| feed.kind.key.is(&group, &resource)) {
+            let mut running = feeds.running().into_iter().filter(|feed| feed.kind.key.is(&group, &resource));
+            if !first && running.any(|feed| feeds.has_all_encodings(&feed.kind)) {
                 continue;
             }
             let lasting_problem = match feeds.resolve(&group, &resource).await {
-                Ok(kind) => {
-                    feeds.feed(&kind, Demand::Watch { from: None }).await.err().map(|obstacle| obstacle.lasting())
-                }
+                Ok(kind) => feeds.start_all_encodings(&kind).await.err().map(|obstacle| obstacle.lasting()),
                 Err(LookupError::NotServed) => Some(Ok("the cluster does not serve it")),
                 Err(LookupError::Failed(status)) => Some(Err(status)),
             };

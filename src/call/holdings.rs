@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{gate::Gate, route::Route};
 use crate::{
     access::LeaseGuard,
-    api::Body,
+    api::{Body, Encoding},
     feed::{Scope, Seat},
     stream::Control,
     tenants::Slot,
@@ -22,6 +22,7 @@ pub type Tunnel = Box<dyn FnOnce(Body, Gate) -> BoxFuture<'static, ()> + Send>;
 pub struct Holdings {
     pub control: Arc<Control>,
     pub route: Route,
+    pub encoding: Encoding,
     pub slot: Option<Slot>,
     pub scope: Option<Scope>,
     pub leases: Vec<LeaseGuard>,

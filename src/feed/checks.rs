@@ -46,7 +46,7 @@ pub fn watch_stream(data: &[u8]) {
             Ok(UpstreamEvent::Change(_, object)) => {
                 assert!(object.revision > 0);
                 assert_well_formed(&object);
-                assert!(memmem::find(line, object.metadata_json()).is_some(), "its bytes were changed");
+                assert!(memmem::find(line, object.metadata_bytes()).is_some(), "its bytes were changed");
             }
             Ok(UpstreamEvent::Bookmark(revision)) => assert!(revision > 0),
             Err(error) => {
@@ -92,17 +92,17 @@ pub fn cached_object(json: &[u8]) {
             return assert!(!json.starts_with(b"{") || !oracle(json).is_some_and(|it| is_named(&it)), "{error}");
         }
     };
-    assert!(object.json().ends_with(&json[1..]), "its bytes were changed");
+    assert!(object.bytes().ends_with(&json[1..]), "its bytes were changed");
     let restamped = object.at_revision(12_345);
     assert_well_formed(&object);
     assert_well_formed(&restamped);
 
     let parse = |json: &[u8]| serde_json::from_str::<Value>(Legible::new(json).text()).ok();
-    let (Some(mut whole), Some(moved)) = (parse(object.json()), parse(restamped.json())) else { return };
+    let (Some(mut whole), Some(moved)) = (parse(object.bytes()), parse(restamped.bytes())) else { return };
     let metadata = &mut whole["metadata"];
     assert_eq!(object.name(), metadata["name"].as_str().unwrap_or_default());
     assert_eq!(object.namespace(), metadata["namespace"].as_str().unwrap_or_default());
-    assert_eq!(parse(object.metadata_json()).as_ref(), Some(&*metadata));
+    assert_eq!(parse(object.metadata_bytes()).as_ref(), Some(&*metadata));
     if !metadata["resourceVersion"].is_null() {
         metadata["resourceVersion"] = "12345".into();
     }
@@ -110,7 +110,7 @@ pub fn cached_object(json: &[u8]) {
 }
 
 fn assert_well_formed(object: &Object) {
-    for json in [object.json(), object.metadata_json()] {
+    for json in [object.bytes(), object.metadata_bytes()] {
         assert!(serde_json::from_slice::<IgnoredAny>(json).is_ok(), "{:?} is not JSON", String::from_utf8_lossy(json));
     }
 }

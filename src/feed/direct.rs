@@ -6,12 +6,12 @@ use serde::Deserialize;
 
 use super::{
     Feed, Feeds, Listing, Object, Page, ResourceType, Scope,
-    wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
+    wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
     api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
     stream::{Budget, Charge, Stint},
-    upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, parse, read_reply, within},
+    upstream::{Lane, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
 
 /// The server's own limit for a request.
@@ -182,9 +182,10 @@ impl Reader<'_> {
 
     async fn read_page(&mut self, target: &str, found: &mut usize) -> Result<PageEnd, DirectError> {
         let DirectRead { kind, scope, identity, page, as_table, budget, .. } = self.read;
-        let opening = self.upstream.open(identity, Lane::Call, target, if as_table { TABLE_OR_JSON } else { JSON });
+        let opening =
+            self.upstream.open(identity, Lane::Call, target, wire::accept(kind, as_table.then_some(TABLE_OR_JSON)));
         let response = opening.await.map_err(|error| fit_for_caller(error, identity, kind))?;
-        let (mut reader, mut buffer) = (PageReader::new(kind, response), Charge::new(budget.clone()));
+        let (mut reader, mut buffer) = (PageReader::of_objects(kind, response)?, Charge::new(budget.clone()));
         while let Some(object) = reader.next().await?.transpose()? {
             buffer.set(reader.held_bytes());
             self.stint.spend(Stint::steps_to_scan(object.size())).await;

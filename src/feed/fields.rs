@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use crate::api::TypeKey;
+use super::field_numbers;
+use crate::api::{
+    Encoding, TypeKey,
+    protobuf::{self, Malformed},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     pub(super) label: String,
     /// Dotted paths into the object. The first with a value wins.
     paths: Vec<String>,
+    /// The same paths in protobuf.
+    numbers: Vec<Vec<u32>>,
     unset: &'static str,
 }
 
@@ -20,7 +26,29 @@ impl Field {
     }
 
     fn new(label: &str, paths: &[&str], unset: &'static str) -> Self {
-        Self { label: label.to_owned(), paths: paths.iter().map(|path| (*path).to_owned()).collect(), unset }
+        let paths = paths.iter().map(|path| (*path).to_owned()).collect();
+        Self { label: label.to_owned(), paths, numbers: Vec::new(), unset }
+    }
+
+    /// `None` if the proxy could not find it in that encoding.
+    pub(super) fn in_encoding(&self, key: &TypeKey, encoding: Encoding) -> Option<Self> {
+        let paths = self.paths.iter().filter(|_| encoding == Encoding::Protobuf);
+        let numbers = paths.map(|path| field_numbers::numbers(key, path)).collect::<Option<_>>()?;
+        Some(Self { numbers, ..self.clone() })
+    }
+
+    pub(super) fn value_in_protobuf(&self, object: &[u8]) -> Result<Box<str>, Malformed> {
+        for (last, parents) in self.numbers.iter().filter_map(|numbers| numbers.split_last()) {
+            let parent = parents.iter().try_fold(object, |message, number| protobuf::content(message, *number))?;
+            match protobuf::field(parent, *last)?.map(|field| (field.integer, field.content)) {
+                None | Some((None | Some(0), [])) => {}
+                // The wire does not tell a boolean from a count.
+                Some((Some(_), _)) if self.unset == "false" => return Ok("true".into()),
+                Some((Some(count), _)) => return Ok(count.cast_signed().to_string().into()),
+                Some((None, text)) => return Ok(protobuf::text(text).into()),
+            }
+        }
+        Ok(self.unset.into())
     }
 }
 

@@ -1,22 +1,24 @@
 //! What the proxy knows of a resource type.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::fields::{Field, built_in_fields};
-use crate::api::TypeKey;
+use crate::api::{Encoding, TypeKey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResourceType {
     pub key: TypeKey,
+    /// That of its objects, from the server and to the client. Each encoding has its own feed.
+    pub encoding: Encoding,
     pub namespaced: bool,
     pub watchable: bool,
     /// Why this type can never have a feed. Its resource versions are then opaque too.
     pub uncacheable: Option<&'static str>,
 
     /// Set late only for the RBAC types, whose feeds start before anything is known.
-    pub(super) stored_apart: OnceLock<bool>,
+    pub(super) stored_apart: Arc<OnceLock<bool>>,
     /// Such as `Pod`.
     pub(super) name: String,
     pub(super) list_kind: String,
@@ -32,10 +34,11 @@ pub struct ResourceType {
 impl ResourceType {
     pub fn built_in(key: TypeKey, kind: &str, namespaced: bool) -> Self {
         Self {
+            encoding: Encoding::Json,
             namespaced,
             watchable: true,
             uncacheable: None,
-            stored_apart: OnceLock::new(),
+            stored_apart: Arc::default(),
             name: kind.to_owned(),
             list_kind: format!("{kind}List"),
             json_prefix: type_prefix(kind, &key.api_version()),
@@ -44,6 +47,15 @@ impl ResourceType {
             definition: None,
             key,
         }
+    }
+
+    /// The same type in `wanted`, or in JSON if it is not a built-in one.
+    pub fn in_encoding(self: &Arc<Self>, wanted: Encoding) -> Arc<Self> {
+        if wanted == self.encoding || self.definition.is_some() || self.uncacheable.is_some() {
+            return self.clone();
+        }
+        let fields = self.fields.iter().map(|field| field.in_encoding(&self.key, wanted)).collect::<Option<_>>();
+        fields.map_or_else(|| self.clone(), |fields| Arc::new(Self { encoding: wanted, fields, ..(**self).clone() }))
     }
 
     /// Whether it is stored in an etcd of its own, so that its revisions say nothing about the cluster's.

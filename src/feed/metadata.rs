@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{legible::Legible, object::Object};
+use super::{legible::Legible, object::Object, object_meta};
+use crate::api::Encoding;
 
 /// A real kind is a DNS label, but the server takes any text for an owner's.
 const MAX_KIND_BYTES: usize = 63;
@@ -32,24 +33,32 @@ fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<&'de Raw
 
 impl Object {
     fn read_metadata<T>(&self, read: impl FnOnce(Metadata<'_>, &Legible<'_>) -> T) -> T {
-        let source = Legible::new(self.metadata_json());
+        let source = Legible::new(self.metadata_bytes());
         read(serde_json::from_str(source.text()).unwrap_or_default(), &source)
     }
 
     pub(super) fn owner_kinds(&self) -> impl Iterator<Item = String> + use<> {
-        self.read_metadata(|metadata, _| metadata.owner_references)
-            .into_iter()
-            .flatten()
-            .map(|owner| owner.kind)
-            .filter(|kind| kind.len() <= MAX_KIND_BYTES)
+        let kinds = match self.encoding {
+            Encoding::Json => {
+                let owners = self.read_metadata(|metadata, _| metadata.owner_references);
+                owners.into_iter().flatten().map(|owner| owner.kind).collect()
+            }
+            Encoding::Protobuf => object_meta::owner_kinds(self.metadata_bytes()),
+        };
+        kinds.into_iter().filter(|kind| kind.len() <= MAX_KIND_BYTES)
     }
 
+    /// For a Table's row, so only in JSON.
     pub(super) fn created(&self) -> Option<jiff::Timestamp> {
         self.read_metadata(|metadata, _| metadata.creation_timestamp?.parse().ok())
     }
 
-    /// `member` is a key and a value in JSON. It comes last, and so wins over one of the same key.
-    pub(super) fn annotated(&self, member: &str) -> Self {
+    /// With the value `true`. It comes last, and so wins over one of the same key.
+    pub(super) fn annotated(&self, key: &'static str) -> Self {
+        if self.encoding == Encoding::Protobuf {
+            return self.with_metadata(&object_meta::with_annotation(self.metadata_bytes(), key, "true"));
+        }
+        let member = format!(r#""{key}":"true""#);
         let (range, text) = self.read_metadata(|metadata, source| match metadata.annotations {
             Some(others) if others.get().contains('"') => {
                 let brace = source.offset_of(others) + others.get().len() - 1;
@@ -58,6 +67,6 @@ impl Object {
             Some(none) => (source.offset_of(none)..source.offset_of(none) + none.get().len(), format!("{{{member}}}")),
             None => (source.text().len() - 1..source.text().len() - 1, format!(r#","annotations":{{{member}}}"#)),
         });
-        self.with_metadata_replaced(range, &text)
+        self.with_metadata_replaced(range, text.as_bytes())
     }
 }

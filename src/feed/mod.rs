@@ -1,4 +1,4 @@
-//! Feeds: one upstream watch per resource type, shared by every tenant.
+//! Feeds: one upstream watch per resource type and encoding, shared by every tenant.
 //!
 //! Objects leave this module only under a `Scope`, and resource versions are always the API server's own.
 
@@ -11,6 +11,7 @@ mod direct;
 mod encode;
 mod event;
 mod fan_out;
+mod field_numbers;
 mod fields;
 mod filter;
 mod kind;
@@ -18,10 +19,14 @@ mod legible;
 mod listing;
 mod metadata;
 mod object;
+mod object_meta;
 mod obstacle;
+mod origin;
 mod places;
 mod probe;
 mod procession;
+#[cfg(any(test, fuzzing))]
+pub mod protobuf_checks;
 mod registry;
 mod relay;
 mod room;
@@ -29,6 +34,7 @@ mod rounds;
 mod runner;
 mod scope;
 mod shared;
+mod slot;
 mod storage;
 mod store;
 mod subscription;

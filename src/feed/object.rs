@@ -5,8 +5,16 @@ use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, ops::Range, sync::A
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{fields, kind::ResourceType, legible::Legible};
-use crate::upstream::{UpstreamError, parse};
+use super::{
+    fields,
+    kind::ResourceType,
+    legible::Legible,
+    object_meta::{self, ObjectMeta},
+};
+use crate::{
+    api::Encoding,
+    upstream::{UpstreamError, parse},
+};
 
 #[derive(Clone, Debug)]
 pub struct Object {
@@ -14,8 +22,10 @@ pub struct Object {
     pub(super) key: Arc<str>,
     name_start: usize,
     pub(super) revision: u64,
-    /// As in a watch event, so with `kind` and `apiVersion`.
-    json: Box<[u8]>,
+    pub(super) encoding: Encoding,
+    /// JSON as in a watch event, so with `kind` and `apiVersion`. Protobuf as in a list, so without an envelope.
+    bytes: Box<[u8]>,
+    /// The member's value in JSON, and the whole field in protobuf.
     metadata: Range<usize>,
     /// A `key=value` per line, sorted by key; neither part can hold those two characters. `None` if unreadable.
     labels: Option<Box<str>>,
@@ -59,19 +69,33 @@ impl Object {
         // The items of a built-in list do not say what they are.
         let (prefix, skipped) = if head.kind.is_some() { ("", 0) } else { (&*kind.json_prefix, 1) };
         let metadata_start = prefix.len() + legible.offset_of(head.metadata) - skipped;
-        let key = match &*metadata.namespace {
-            "" => metadata.name.to_string(),
-            namespace => format!("{namespace}/{}", metadata.name),
-        };
+        let key = key_of(&metadata.namespace, &metadata.name);
         Ok(Self {
             name_start: key.len() - metadata.name.len(),
             key: key.into(),
             revision: metadata.resource_version.and_then(|raw| raw.get().trim_matches('"').parse().ok()).unwrap_or(0),
-            json: [prefix.as_bytes(), &json[skipped..]].concat().into(),
+            encoding: Encoding::Json,
+            bytes: [prefix.as_bytes(), &json[skipped..]].concat().into(),
             metadata: metadata_start..metadata_start + head.metadata.get().len(),
             labels: metadata.labels.map_or(Some(Box::default()), label_lines),
             fields: fields::field_values(&kind.fields, legible.text()),
             row,
+        })
+    }
+
+    pub(super) fn parse_protobuf(kind: &ResourceType, message: &[u8]) -> Result<Self, UpstreamError> {
+        let ObjectMeta { span, name, namespace, revision, labels } = ObjectMeta::of(message)?;
+        let key = key_of(&namespace, &name);
+        Ok(Self {
+            name_start: key.len() - name.len(),
+            key: key.into(),
+            revision,
+            encoding: Encoding::Protobuf,
+            bytes: message.into(),
+            metadata: span,
+            labels: Some(labels.iter().flat_map(|(label, value)| [label, "=", value, "\n"]).collect::<String>().into()),
+            fields: kind.fields.iter().map(|field| field.value_in_protobuf(message)).collect::<Result<_, _>>()?,
+            row: Box::default(),
         })
     }
 
@@ -92,12 +116,12 @@ impl Object {
         &self.key[self.name_start..]
     }
 
-    pub fn json(&self) -> &[u8] {
-        &self.json
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
-    pub(super) fn metadata_json(&self) -> &[u8] {
-        &self.json[self.metadata.clone()]
+    pub(super) fn metadata_bytes(&self) -> &[u8] {
+        &self.bytes[self.metadata.clone()]
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&str> {
@@ -118,24 +142,37 @@ impl Object {
 
     pub(super) fn size(&self) -> usize {
         let selectable = self.fields.iter().chain(&self.labels).map(|text| text.len()).sum::<usize>();
-        self.json.len() + self.row.len() + selectable
+        self.bytes.len() + self.row.len() + selectable
     }
 
     /// What the server sends when an object leaves a selector: its last matching state at the new revision.
     pub(super) fn at_revision(&self, revision: u64) -> Self {
-        let metadata = Legible::new(self.metadata_json());
+        if self.encoding == Encoding::Protobuf {
+            return Self {
+                revision,
+                ..self.with_metadata(&object_meta::with_revision(self.metadata_bytes(), revision))
+            };
+        }
+        let metadata = Legible::new(self.metadata_bytes());
         let old = serde_json::from_str::<Metadata<'_>>(metadata.text()).ok().and_then(|it| it.resource_version);
         let Some(old) = old else { return self.clone() };
         let start = metadata.offset_of(old);
-        Self { revision, ..self.with_metadata_replaced(start..start + old.get().len(), &format!("\"{revision}\"")) }
+        Self {
+            revision,
+            ..self.with_metadata_replaced(start..start + old.get().len(), format!("\"{revision}\"").as_bytes())
+        }
     }
 
-    /// `range` lies within `metadata_json`.
-    pub(super) fn with_metadata_replaced(&self, range: Range<usize>, text: &str) -> Self {
+    pub(super) fn with_metadata(&self, metadata: &[u8]) -> Self {
+        self.with_metadata_replaced(0..self.metadata.len(), metadata)
+    }
+
+    /// `range` lies within `metadata_bytes`.
+    pub(super) fn with_metadata_replaced(&self, range: Range<usize>, new: &[u8]) -> Self {
         let Range { start, end } = self.metadata;
         Self {
-            json: [&self.json[..start + range.start], text.as_bytes(), &self.json[start + range.end..]].concat().into(),
-            metadata: start..end + text.len() - range.len(),
+            bytes: [&self.bytes[..start + range.start], new, &self.bytes[start + range.end..]].concat().into(),
+            metadata: start..end + new.len() - range.len(),
             ..self.clone()
         }
     }
@@ -144,8 +181,12 @@ impl Object {
 /// Bytes count, not just the revision: a CRD's new default changes an object without a write.
 impl PartialEq for Object {
     fn eq(&self, other: &Self) -> bool {
-        self.json == other.json
+        self.bytes == other.bytes
     }
+}
+
+fn key_of(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { [namespace, "/", name].concat() }
 }
 
 fn label_lines(labels: &RawValue) -> Option<Box<str>> {

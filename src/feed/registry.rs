@@ -1,6 +1,6 @@
 //! All feeds: starting each on first need, and freeing those that nobody uses or that no longer fit.
 
-use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
@@ -8,42 +8,26 @@ use tokio::time::{Instant, timeout};
 use super::{
     Feed, Issuer, LookupError, NoFeed, Observer, ResourceType, catalog,
     context::Context,
+    origin::ORIGIN_LIFE,
     places::Places,
     probe,
     procession::Processions,
     room::{self, Room},
     runner,
+    slot::{Berth, Slot},
 };
 use crate::{
-    api::{Status, TypeKey},
+    api::{Encoding, Status, TypeKey},
     config::{CacheMode, SharedConfig},
     metrics::Metrics,
-    rate::RateLimit,
     rbac::Share,
     tasks::Tasks,
     upstream::{Lane, Upstream, UpstreamError},
 };
 
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(5);
-/// Well inside the 75 s of events that the server keeps, so that a feed can still start from an origin.
-const ORIGIN_LIFE: Duration = Duration::from_secs(30);
 const START_WAIT: Duration = Duration::from_secs(30);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
-/// Upstream lists per type that are made for single readers. Past this, readers share a barrier.
-const DIRECT_LISTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
-const DIRECT_LIST_BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
-
-/// A revision at or below that of every list that was made lately without a feed, and when it was read.
-type Origin = (Option<u64>, Instant);
-
-struct Slot {
-    feed: Option<Arc<Feed>>,
-    paused: Option<(NoFeed, Instant)>,
-    origin: Arc<tokio::sync::Mutex<Option<Origin>>>,
-    direct_lists: RateLimit,
-    last_used: Instant,
-}
-
 /// What a feed is wanted for.
 #[derive(Clone, Copy)]
 pub enum Demand {
@@ -93,19 +77,24 @@ impl Feeds {
     /// Starts a feed that never stops and shows `observer` every object.
     pub fn observe(&self, _: &Issuer, kind: ResourceType, observer: Arc<dyn Observer>) -> Arc<Feed> {
         let feed = Arc::new(Feed::new(Arc::new(kind), self.context.clone(), Some(observer)));
-        self.with_slot(&feed.kind.key, |slot| slot.feed = Some(feed.clone()));
+        self.with_berth(&feed.kind, |berth| berth.feed = Some(feed.clone()));
         // A panic may leave the observer half-way through a change, which no new list would mend.
         self.tasks.vital("an RBAC feed", runner::run(feed.clone(), self.room.clone(), None));
         feed
     }
 
-    pub async fn describe(&self, key: &TypeKey) -> Result<Arc<ResourceType>, LookupError> {
-        let feed = self.slots.lock().get(key).and_then(|slot| slot.feed.clone());
-        if let Some(feed) = feed.filter(|feed| feed.stopped.get().is_none()) {
-            return Ok(feed.kind.clone());
+    /// The type in the `preferred` encoding if it has that, and else in JSON.
+    pub async fn describe(&self, key: &TypeKey, preferred: Encoding) -> Result<Arc<ResourceType>, LookupError> {
+        let known = self.slots.lock().get(key).and_then(|slot| {
+            let running = slot.feeds().filter(|feed| feed.stopped.get().is_none());
+            running.max_by_key(|feed| feed.kind.encoding == preferred).map(|feed| feed.kind.clone())
+        });
+        if let Some(kind) = known {
+            return Ok(kind.in_encoding(preferred));
         }
         let look_up = async { catalog::describe(&self.context, key).await.map(Arc::new) };
-        Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await.map_err(Arc::unwrap_or_clone)
+        let kind = Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await;
+        Ok(kind.map_err(Arc::unwrap_or_clone)?.in_encoding(preferred))
     }
 
     /// Finds out in which etcd an observed type is.
@@ -116,7 +105,7 @@ impl Feeds {
     /// Describes the most preferred version of a resource.
     pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, LookupError> {
         for version in catalog::versions(&self.context.upstream, group).await? {
-            match self.describe(&TypeKey::new(group, &version, resource)).await {
+            match self.describe(&TypeKey::new(group, &version, resource), Encoding::Json).await {
                 Err(LookupError::NotServed) => {}
                 outcome => return outcome,
             }
@@ -128,17 +117,15 @@ impl Feeds {
         let mut slots = self.slots.lock();
         let slot = match slots.get_mut(key) {
             Some(slot) => slot,
-            None => slots.entry(key.clone()).or_insert(Slot {
-                feed: None,
-                paused: None,
-                origin: Arc::default(),
-                direct_lists: RateLimit::new(DIRECT_LISTS_PER_SECOND, DIRECT_LIST_BURST),
-                last_used: Instant::now(),
-            }),
+            None => slots.entry(key.clone()).or_insert_with(Slot::new),
         };
         slot.last_used = Instant::now();
         slot.clear_stopped();
         action(slot)
+    }
+
+    fn with_berth<T>(&self, kind: &ResourceType, action: impl FnOnce(&mut Berth) -> T) -> T {
+        self.with_slot(&kind.key, |slot| action(&mut slot.berths[kind.encoding as usize]))
     }
 
     /// Why `kind` cannot have a feed at present.
@@ -149,13 +136,13 @@ impl Feeds {
         if self.mode(kind) == CacheMode::Forward {
             return Some(NoFeed::Uncached("the proxy's config says `cache: forward` for it"));
         }
-        self.with_slot(&kind.key, |slot| slot.paused.clone().map(|(reason, _)| reason))
+        self.with_berth(kind, |berth| berth.paused.clone().map(|(reason, _)| reason))
     }
 
     /// Whether a feed holds all of `share` or soon could, so that a list may count on one.
     pub fn can_hold(&self, kind: &ResourceType, share: &Share) -> bool {
         self.obstacle(kind).is_none()
-            && !self.with_slot(&kind.key, |slot| slot.feed.clone()).is_some_and(|feed| feed.is_stuck())
+            && !self.with_berth(kind, |berth| berth.feed.clone()).is_some_and(|feed| feed.is_stuck())
             && self.existing(kind).is_none_or(|feed| feed.holds(share, None))
     }
 
@@ -165,7 +152,7 @@ impl Feeds {
 
     /// The feed of `kind`, if it is running already.
     pub fn existing(&self, kind: &ResourceType) -> Option<Arc<Feed>> {
-        let feed = self.with_slot(&kind.key, |slot| slot.feed.clone())?;
+        let feed = self.with_berth(kind, |berth| berth.feed.clone())?;
         (self.mode(kind) != CacheMode::Forward && *feed.kind == *kind && feed.stats().started).then_some(feed)
     }
 
@@ -191,39 +178,54 @@ impl Feeds {
         if feed.kind == *kind { Ok(feed) } else { Err(NoFeed::Redefined) }
     }
 
+    /// Starts a feed for each encoding that the type has.
+    pub async fn start_all_encodings(&self, kind: &ResourceType) -> Result<(), NoFeed> {
+        for encoding in Encoding::ALL {
+            let kind = self.describe(&kind.key, encoding).await.map_err(|error| NoFeed::Failed(error.into()))?;
+            self.feed(&kind, Demand::Watch { from: None }).await?;
+        }
+        Ok(())
+    }
+
+    pub fn has_all_encodings(&self, kind: &Arc<ResourceType>) -> bool {
+        let has_feed = |encoding| self.with_berth(&kind.in_encoding(encoding), |berth| berth.feed.is_some());
+        Encoding::ALL.into_iter().all(has_feed)
+    }
+
     fn start_feed(&self, kind: &Arc<ResourceType>, origin: u64, demand: Demand) -> Result<Arc<Feed>, NoFeed> {
         let _one_at_a_time = self.starting.lock();
-        if let Some(feed) = self.with_slot(&kind.key, |slot| slot.feed.clone()) {
+        if let Some(feed) = self.with_berth(kind, |berth| berth.feed.clone()) {
             return Ok(feed);
         }
-        let lazy = self.lazy();
-        if lazy.len() >= self.context.config.load().cache.max_types {
-            // A list can do without a feed, so it leaves those alone that other lists are using.
-            let unused_for = if matches!(demand, Demand::List) { room::IN_USE } else { Duration::ZERO };
-            match room::least_used(&lazy, unused_for) {
-                Some(feed) => feed.stop(NoFeed::Unwanted),
-                None if self.mode(kind) == CacheMode::Warm => {}
-                None => return Err(NoFeed::Uncached("the proxy holds cache.maxTypes types already")),
-            }
+        // A list can do without a feed, so it leaves those alone that other lists are using.
+        let unused_for = if matches!(demand, Demand::List) { room::IN_USE } else { Duration::ZERO };
+        let max_types = self.context.config.load().cache.max_types;
+        if !room::make_way(&self.lazy(), &kind.key, max_types, unused_for) && self.mode(kind) != CacheMode::Warm {
+            return Err(NoFeed::Uncached("the proxy holds cache.maxTypes types already"));
         }
+        let sibling = self.with_slot(&kind.key, |slot| slot.feeds().next().cloned());
         let feed = Arc::new(Feed::new(kind.clone(), self.context.clone(), None));
         self.room.admit(&feed);
-        self.with_slot(&kind.key, |slot| slot.feed = Some(feed.clone()));
+        self.with_berth(kind, |berth| berth.feed = Some(feed.clone()));
         let crashed = feed.clone();
-        let running = runner::run(feed.clone(), self.room.clone(), Some(origin));
+        let running = runner::run_beside(feed.clone(), sibling, self.room.clone(), origin);
         Tasks::recoverable(running, move || crashed.stop(NoFeed::Crashed));
         Ok(feed)
     }
 
-    /// To be called before a list that no feed serves. Whichever watch then starts the feed, the feed reaches back
-    /// to that list, so the watch that follows the list does not get 410.
+    /// To be called before a list that no feed serves. Whichever watch then starts a feed, in either encoding, the feed
+    /// reaches back to that list, so the watch that follows the list does not get 410.
     pub async fn expect_watch(&self, kind: &ResourceType) {
         if self.obstacle(kind).is_some() {
             return;
         }
-        let (origin, feed) = self.with_slot(&kind.key, |slot| (slot.origin.clone(), slot.feed.clone()));
-        if let Some(feed) = feed {
+        let (origin, feeds) =
+            self.with_slot(&kind.key, |slot| (slot.origin.clone(), slot.feeds().cloned().collect::<Vec<_>>()));
+        for feed in &feeds {
             let _ = timeout(START_WAIT, feed.until_anchored()).await;
+            feed.expect_watch();
+        }
+        if !feeds.is_empty() {
             return;
         }
         let mut origin = origin.lock().await;
@@ -248,7 +250,7 @@ impl Feeds {
 
     pub fn running(&self) -> Vec<Arc<Feed>> {
         let slots = self.slots.lock();
-        slots.values().filter_map(|slot| slot.feed.clone()).filter(|feed| feed.stopped.get().is_none()).collect()
+        slots.values().flat_map(Slot::feeds).filter(|feed| feed.stopped.get().is_none()).cloned().collect()
     }
 
     fn lazy(&self) -> Vec<Arc<Feed>> {
@@ -293,7 +295,8 @@ impl Feeds {
             self.free_feeds();
             self.slots.lock().retain(|_, slot| {
                 slot.clear_stopped();
-                slot.feed.is_some() || slot.paused.is_some() || slot.last_used.elapsed() < 2 * ORIGIN_LIFE
+                slot.berths.iter().any(|berth| berth.feed.is_some() || berth.paused.is_some())
+                    || slot.last_used.elapsed() < 2 * ORIGIN_LIFE
             });
         }
     }
@@ -308,18 +311,5 @@ impl Feeds {
             }
         }
         self.room.keep_limit();
-    }
-}
-
-impl Slot {
-    fn clear_stopped(&mut self) {
-        if let Some(feed) = self.feed.take_if(|feed| feed.stopped.get().is_some())
-            && let Some(reason) = feed.stopped.get()
-        {
-            tracing::info!(resource = %feed.kind.key, "a feed has stopped, because {}", reason.cause());
-            self.paused = Some((reason.clone(), Instant::now() + reason.pause()));
-            self.origin = Arc::default();
-        }
-        self.paused.take_if(|(_, until)| Instant::now() >= *until);
     }
 }

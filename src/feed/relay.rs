@@ -20,7 +20,7 @@ use crate::{
     api::{Body, Identity, ReadOptions, escape},
     metrics::Raised,
     stream::{Budget, Ending, Stint},
-    upstream::{JSON, Lane, Refusal, UpstreamError, within},
+    upstream::{Lane, Refusal, UpstreamError, within},
 };
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -64,7 +64,8 @@ impl Feeds {
             selection(options, name, as_table),
         );
         let context = self.context.clone();
-        let opening = context.upstream.open(identity, Lane::Stream, &target, if as_table { TABLE } else { JSON });
+        let opening =
+            context.upstream.open(identity, Lane::Stream, &target, wire::accept(kind, as_table.then_some(TABLE)));
         let response = within(OPEN_TIMEOUT, opening).await.map_err(|error| fit_for_caller(error, identity, kind))?;
         let counted = (place, Raised::new(&context.metrics.relayed_watches));
         Ok(Relay { body: response.into_body(), kind: kind.clone(), scope: scope.clone(), context, _counted: counted })
@@ -89,7 +90,7 @@ impl Relay {
 
     async fn pump(&mut self, subscriber: &Subscriber) -> Result<(), UpstreamError> {
         let Watcher { is_table, control, budget, .. } = &subscriber.watcher;
-        let (mut lines, mut stint, mut wants_columns) = (Lines::default(), Stint::new(budget), *is_table);
+        let (mut lines, mut stint, mut wants_columns) = (Lines::new(self.kind.encoding), Stint::new(budget), *is_table);
         while let Some(Ok(frame)) = self.body.frame().await {
             lines.push(frame.data_ref().map_or(&[], |data| data))?;
             while let Some(line) = lines.pop() {

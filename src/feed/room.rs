@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Feed, NoFeed, context::Context, shared::Part};
-use crate::config::CacheMode;
+use crate::{api::TypeKey, config::CacheMode};
 
 /// A type that was listed more recently would only be loaded again.
 pub(super) const IN_USE: Duration = Duration::from_secs(10);
@@ -54,15 +54,35 @@ impl Room {
     }
 }
 
-/// Among the types that nobody watches or has used for `unused_for`, and that are not `warm`.
-pub(super) fn least_used(feeds: &[Arc<Feed>], unused_for: Duration) -> Option<&Arc<Feed>> {
-    let idle = feeds.iter().filter_map(|feed| {
-        let (stats, key) = (feed.stats(), &feed.kind.key);
-        let is_lazy = feed.context.config.load().cache_mode(&key.group, &key.resource) != CacheMode::Warm;
-        let is_idle = stats.started && stats.watchers == 0 && stats.unused_for >= unused_for;
-        (is_lazy && is_idle && feed.stopped.get().is_none()).then_some((stats.unused_for, feed))
-    });
-    idle.max_by_key(|(unused_for, _)| *unused_for).map(|(_, feed)| feed)
+/// Returns whether `key` fits among `max_types`, if need be in place of an unused type. Its two feeds count as one.
+pub(super) fn make_way(feeds: &[Arc<Feed>], key: &TypeKey, max_types: usize, unused_for: Duration) -> bool {
+    let mut types = BTreeMap::<_, Vec<_>>::new();
+    for feed in feeds {
+        types.entry(&feed.kind.key).or_default().push(feed);
+    }
+    if types.len() < max_types || types.contains_key(key) {
+        return true;
+    }
+    let idle =
+        types.values().filter_map(|feeds| Some((feeds.iter().map(|feed| idle_for(feed, unused_for)).min()??, feeds)));
+    let Some((_, feeds)) = idle.max_by_key(|(idle_for, _)| *idle_for) else { return false };
+    for feed in feeds {
+        feed.stop(NoFeed::Unwanted);
+    }
+    true
+}
+
+/// `None` if the feed is watched, has been used within `at_least`, or is `warm`.
+fn idle_for(feed: &Feed, at_least: Duration) -> Option<Duration> {
+    let (stats, key) = (feed.stats(), &feed.kind.key);
+    let is_lazy = feed.context.config.load().cache_mode(&key.group, &key.resource) != CacheMode::Warm;
+    let is_idle = stats.started && stats.watchers == 0 && stats.unused_for >= at_least;
+    (is_lazy && is_idle && feed.stopped.get().is_none()).then_some(stats.unused_for)
+}
+
+fn least_used(feeds: &[Arc<Feed>], unused_for: Duration) -> Option<&Arc<Feed>> {
+    let idle = feeds.iter().filter_map(|feed| Some((idle_for(feed, unused_for)?, feed)));
+    idle.max_by_key(|(idle_for, _)| *idle_for).map(|(_, feed)| feed)
 }
 
 fn lighten_heaviest(feeds: &[Arc<Feed>], is_enough: impl Fn() -> bool) {

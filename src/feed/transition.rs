@@ -49,7 +49,7 @@ impl Shift {
             let (mut owners, mut stint) = (BTreeSet::new(), Stint::new(budget));
             for object in &objects {
                 owners.extend(object.owner_kinds().take(MAX_OWNER_KINDS.saturating_sub(owners.len())));
-                stint.spend(Stint::steps_to_scan(object.metadata_json().len())).await;
+                stint.spend(Stint::steps_to_scan(object.metadata_bytes().len())).await;
             }
             Side { owners: (!objects.is_empty()).then_some(owners), objects }
         };

@@ -186,7 +186,7 @@ impl Exchange {
 
     fn guard(self, body: Body) -> Body {
         let author = match (self.is_forwarded(), self.is_watch()) {
-            (false, _) => Author::Proxy,
+            (false, _) => Author::Proxy(self.holdings.encoding),
             (true, true) => Author::ServersWatch,
             (true, false) => Author::Server,
         };

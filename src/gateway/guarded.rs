@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use crate::{
-    api::Body,
+    api::{Body, Encoding},
     call::Gate,
     stream::{Activity, Ending},
 };
@@ -17,8 +17,8 @@ use crate::{
 /// Who writes a response, which decides how it can be ended early.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Author {
-    Proxy,
-    /// It may be in mid-event or in protobuf, so it just ends. Resuming it gets any refusal.
+    Proxy(Encoding),
+    /// It may be in mid-event, so it just ends. Resuming it gets any refusal.
     ServersWatch,
     /// A log or the like.
     Server,
@@ -46,8 +46,8 @@ impl<T> Guarded<T> {
             // A clean end would pass a part of a list, or of a log, off as the whole.
             return Some(Err(anyhow::Error::msg(ending.as_str())));
         }
-        let farewell = ending.status().filter(|_| self.author == Author::Proxy)?;
-        Some(Ok(Frame::data(farewell.to_watch_event().into())))
+        let Author::Proxy(encoding) = self.author else { return None };
+        Some(Ok(Frame::data(ending.status()?.to_watch_event(encoding).into())))
     }
 }
 
@@ -61,7 +61,7 @@ impl<T> http_body::Body for Guarded<T> {
         let control = &gate.control;
         control.register(context.waker());
         let hold = gate.must_hold();
-        if control.is_stopped() || (control.ending().is_some() && (hold || this.author != Author::Proxy)) {
+        if control.is_stopped() || (control.ending().is_some() && (hold || !matches!(this.author, Author::Proxy(_)))) {
             return Poll::Ready(this.close());
         }
         if hold {

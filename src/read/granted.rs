@@ -79,7 +79,10 @@ impl Read<'_> {
     pub fn response(&self, route: Route, presentation: &Presentation, holdings: &mut Holdings) -> Response<Body> {
         (holdings.route, holdings.scope) = (route, Some(self.grant.scope.clone()));
         let mut response = json_response(StatusCode::OK, Body::default());
-        let headers = response.headers_mut();
+        holdings.encoding = self.kind.encoding;
+        let (headers, content_type) =
+            (response.headers_mut(), holdings.encoding.content_type(self.request.verb == "watch"));
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert("x-tenantmux-source", HeaderValue::from_static(route.as_str()));
         if !self.grant.terms.exact {
             // Not a Warning, which fails `kubectl --warnings-as-errors`.

@@ -56,7 +56,7 @@ impl<'a> Inquiry<'a> {
 
     async fn look_up(&self) -> Lookup {
         let key = &self.request.attributes().kind;
-        match self.call.tenant.on_proxys_account(self.feeds.describe(key)).await {
+        match self.call.tenant.on_proxys_account(self.feeds.describe(key, self.request.preferred_encoding())).await {
             Ok(kind) => Lookup::Found(kind),
             Err(error) => {
                 let assumed = Arc::new(ResourceType::built_in(key.clone(), "", true));

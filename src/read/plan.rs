@@ -99,10 +99,12 @@ pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
         Some(Permission::Nothing) => return Plan::Forward(Why::NotAllowed),
         Some(Permission::Refused(status)) => return Plan::Refuse(status.clone()),
     };
-    let (options, form) = match (request.options(kind), request.form) {
+    let (options, form) = match (request.options(kind), request.form(kind)) {
         (Ok(options), Some(form)) => (options, form),
         (_, None) if granted.terms.narrowed => {
-            return Plan::Refuse(Status::not_acceptable("a narrowed view is served as JSON only"));
+            return Plan::Refuse(Status::not_acceptable(
+                "a narrowed view is served only as JSON, or a built-in type as protobuf",
+            ));
         }
         (_, None) => return Plan::Forward(Why::Encoding),
         (Err(_), _) if granted.terms.exact => return Plan::Forward(Why::InvalidOptions),

@@ -111,7 +111,7 @@ impl Reader {
         inquiry: &mut Inquiry<'_>,
     ) -> Option<Read<'a>> {
         let kind = inquiry.kind()?;
-        let (options, form) = (request.options(&kind).ok()?, request.form?);
+        let (options, form) = (request.options(&kind).ok()?, request.form(&kind)?);
         let (access, feeds, grant, filter) =
             (&self.access, &self.feeds, inquiry.grant.take()?, Filter::new(&kind, options));
         Some(Read {

@@ -5,7 +5,10 @@ use std::sync::OnceLock;
 use http::Method;
 
 use crate::{
-    api::{Attributes, Form, IncludeObject, Query, ReadOptions, RequestInfo, Status, negotiate},
+    api::{
+        Attributes, Encoding, Form, IncludeObject, Query, ReadOptions, RequestInfo, Status, negotiate,
+        negotiate_protobuf,
+    },
     feed::ResourceType,
 };
 
@@ -13,8 +16,9 @@ pub(super) struct Request<'a> {
     pub user: &'a str,
     pub info: &'a RequestInfo,
     pub is_get: bool,
-    /// `None` if it accepts no form that the proxy writes.
-    pub form: Option<Form>,
+    json_form: Option<Form>,
+    /// Only if it prefers protobuf.
+    protobuf_form: Option<Form>,
     query: &'a Query<'a>,
     options: Result<ReadOptions, Status>,
     opaque_options: OnceLock<Box<Result<ReadOptions, Status>>>,
@@ -30,8 +34,30 @@ impl<'a> Request<'a> {
     ) -> Self {
         let options = ReadOptions::parse(info, query);
         let include = options.as_ref().map_or(IncludeObject::Metadata, |options| options.include_object);
-        let form = negotiate(headers, info.attributes.verb == "watch", include);
-        Self { user, info, is_get: method == Method::GET, form, query, options, opaque_options: OnceLock::new() }
+        let watch = info.attributes.verb == "watch";
+        let (json_form, protobuf_form) = (negotiate(headers, watch, include), negotiate_protobuf(headers, watch));
+        Self {
+            user,
+            info,
+            is_get: method == Method::GET,
+            json_form,
+            protobuf_form,
+            query,
+            options,
+            opaque_options: OnceLock::new(),
+        }
+    }
+
+    pub fn preferred_encoding(&self) -> Encoding {
+        if self.protobuf_form.is_some() { Encoding::Protobuf } else { Encoding::Json }
+    }
+
+    /// `None` if it accepts no form that the proxy writes in the encoding of `kind`.
+    pub fn form(&self, kind: &ResourceType) -> Option<Form> {
+        match kind.encoding {
+            Encoding::Json => self.json_form,
+            Encoding::Protobuf => self.protobuf_form,
+        }
     }
 
     pub fn options(&self, kind: &ResourceType) -> Result<&ReadOptions, &Status> {

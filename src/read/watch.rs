@@ -41,7 +41,7 @@ pub(super) async fn answer(
         // The server reports this inside the stream.
         Err(Setback::FutureRevision(status)) if switching.is_none() => {
             let response = read.response(Route::Memory, &Presentation::default(), holdings);
-            return Ok(response.map(|_| full_body(status.to_watch_event())));
+            return Ok(response.map(|_| full_body(status.to_watch_event(read.kind.encoding))));
         }
         outcome => outcome?,
     };
@@ -58,7 +58,8 @@ pub(super) async fn answer(
 
     let mut response = read.response(route, &presentation, holdings);
     if let Some(switching) = switching {
-        holdings.tunnel = Some(websocket::tunnel(read.call.client_upgrade()?, read.call.peer.clone()));
+        holdings.tunnel =
+            Some(websocket::tunnel(read.call.client_upgrade()?, read.call.peer.clone(), read.kind.encoding));
         response = switching;
     }
     holdings.deadline = Some(Instant::now() + timeout);

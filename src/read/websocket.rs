@@ -1,7 +1,8 @@
-//! Watches over WebSocket: one text message for each event.
+//! Watches over WebSocket: one message for each event, as text for JSON and binary for protobuf.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::BodyExt;
@@ -23,7 +24,7 @@ use tokio_tungstenite::{
 };
 
 use crate::{
-    api::{Attributes, Body, Status, empty_body},
+    api::{Attributes, Body, Encoding, Status, empty_body, protobuf},
     authn::without_token,
     call::{Call, Tunnel},
     listener::Peer,
@@ -58,17 +59,17 @@ pub(super) fn accept(call: &Call<'_>, request: &Attributes) -> Result<Option<Res
     response.body(empty_body()).map(Some).map_err(Status::bad_request)
 }
 
-pub(super) fn tunnel(client: OnUpgrade, peer: Arc<Peer>) -> Tunnel {
-    Box::new(|events, _| {
+pub(super) fn tunnel(client: OnUpgrade, peer: Arc<Peer>, encoding: Encoding) -> Tunnel {
+    Box::new(move |events, _| {
         Box::pin(async move {
-            relay(client, events).await;
+            relay(client, events, encoding).await;
             // Until now it counts as a connection.
             drop(peer);
         })
     })
 }
 
-async fn relay(client: OnUpgrade, mut events: Body) -> Option<()> {
+async fn relay(client: OnUpgrade, mut events: Body, encoding: Encoding) -> Option<()> {
     let config = WebSocketConfig::default()
         .read_buffer_size(MAX_INCOMING_BYTES)
         .max_message_size(Some(MAX_INCOMING_BYTES))
@@ -86,15 +87,25 @@ async fn relay(client: OnUpgrade, mut events: Body) -> Option<()> {
             }
         };
         let Some(frame) = frame else { break };
-        let chunk = frame.ok()?.into_data().ok()?;
-        for line in chunk.split_inclusive(|byte| *byte == b'\n') {
-            // As a raw frame, since an object need not be UTF-8. The API server sends it as it is, too.
-            socket
-                .feed(Message::Frame(Frame::message(chunk.slice_ref(line), OpCode::Data(Data::Text), true)))
-                .await
-                .ok()?;
+        let mut chunk = frame.ok()?.into_data().ok()?;
+        while !chunk.is_empty() {
+            socket.feed(take_event(&mut chunk, encoding)?).await.ok()?;
         }
         socket.flush().await.ok()?;
     }
     socket.close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() })).await.ok()
+}
+
+/// A chunk holds only whole events.
+fn take_event(chunk: &mut Bytes, encoding: Encoding) -> Option<Message> {
+    Some(match encoding {
+        Encoding::Json => {
+            let line = chunk.split_to(memchr::memchr(b'\n', chunk)? + 1);
+            // As a raw frame, since an object need not be UTF-8. The API server sends it as it is, too.
+            Message::Frame(Frame::message(line, OpCode::Data(Data::Text), true))
+        }
+        Encoding::Protobuf => {
+            Message::Binary(chunk.split_to(protobuf::frame_size(chunk)?).slice(protobuf::FRAME_PREFIX..))
+        }
+    })
 }

@@ -2,6 +2,7 @@ package clients
 
 import (
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -118,6 +119,8 @@ func background(t *testing.T, work func()) {
 // requestCounts tells apart the three requests of the list/watch protocol.
 type requestCounts struct {
 	lists, streamingLists, resumes atomic.Int64
+	// The successful answers in each encoding.
+	json, protobuf atomic.Int64
 }
 
 func (r *requestCounts) fullReads() int64 {
@@ -140,7 +143,15 @@ func countRequests(config *rest.Config) (*rest.Config, *requestCounts) {
 			default:
 				counts.lists.Add(1)
 			}
-			return next.RoundTrip(request)
+			response, err := next.RoundTrip(request)
+			if err == nil && response.StatusCode == http.StatusOK {
+				if strings.Contains(response.Header.Get("Content-Type"), "protobuf") {
+					counts.protobuf.Add(1)
+				} else {
+					counts.json.Add(1)
+				}
+			}
+			return response, err
 		})
 	})
 	return config, counts

@@ -73,7 +73,11 @@ func TestInformersFollowWritesGrantsAndRevocations(t *testing.T) {
 	converge(reader.home)
 
 	// A reflector hides a failed streaming list by falling back to a plain one.
-	for i := range informers {
+	for i, resource := range informers {
+		json, protobuf := i.requests.json.Load(), i.requests.protobuf.Load()
+		if binary := resource == configMaps && i.client != "dynamic"; (json == 0) != binary || (protobuf > 0) != binary {
+			t.Errorf("the %s informer of %s got %d answers in JSON and %d in protobuf", i.flavour, resource.Resource, json, protobuf)
+		}
 		lists, streamed := i.requests.lists.Load(), i.requests.streamingLists.Load()
 		if lists+streamed != 1 || (streamed == 1) != i.streaming {
 			t.Errorf("the %s informer made %d lists and %d streaming lists", i.flavour, lists, streamed)

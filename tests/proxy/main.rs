@@ -12,6 +12,7 @@ mod monitoring;
 mod neighbours;
 mod newer_servers;
 mod production;
+mod protobuf;
 mod released;
 mod scene;
 mod scope;

@@ -1,7 +1,7 @@
 use http::{HeaderMap, HeaderName};
 
 use crate::{
-    api::{Form, IncludeObject, MetaVersion, accepts_gzip, impersonation, negotiate},
+    api::{Form, IncludeObject, MetaVersion, accepts_gzip, impersonation, negotiate, negotiate_protobuf},
     fuzzing,
     properties::{for_all, words},
 };
@@ -33,6 +33,29 @@ fn accept_picks_the_form_or_leaves_it_to_the_server() {
         let accept = accept.replace("PROTOBUF", "application/vnd.kubernetes.protobuf");
         let accept = accept.replace("JSON", "application/json").replace("META", "g=meta.k8s.io;v=v1");
         let form = |watch| negotiate(&headers(&[("accept", &accept)]), watch, IncludeObject::None);
+        assert_eq!((form(false), form(true)), (list, watch), "{accept}");
+    }
+}
+
+#[test]
+fn protobuf_is_for_those_who_prefer_it() {
+    let (object, metadata) = (Some(Form::Object), Some(Form::Metadata(MetaVersion::V1)));
+    for (accept, list, watch) in [
+        ("PROTOBUF", object, object),
+        ("PROTOBUF,JSON", object, object),
+        ("*/*,PROTOBUF;stream=watch", object, object),
+        ("application/cbor,PROTOBUF", object, object),
+        ("*/*", None, None),
+        ("JSON,PROTOBUF", None, None),
+        ("PROTOBUF;q=0.5,JSON", None, None),
+        ("PROTOBUF;as=Table;META,JSON;as=Table;META", None, None),
+        ("PROTOBUF;as=PartialObjectMetadataList;META,JSON", metadata, None),
+        ("PROTOBUF;as=PartialObjectMetadata;META,JSON", None, metadata),
+        ("PROTOBUF;as=PartialObjectMetadataList;METAbeta1,JSON", None, None),
+    ] {
+        let accept = accept.replace("PROTOBUF", "application/vnd.kubernetes.protobuf");
+        let accept = accept.replace("JSON", "application/json").replace("META", "g=meta.k8s.io;v=v1");
+        let form = |watch| negotiate_protobuf(&headers(&[("accept", &accept)]), watch);
         assert_eq!((form(false), form(true)), (list, watch), "{accept}");
     }
 }

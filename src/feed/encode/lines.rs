@@ -1,4 +1,4 @@
-//! The lines of one watch, in its form.
+//! The lines of one watch, in its form. In protobuf they are frames.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -8,17 +8,20 @@ use serde_json::{Value, json};
 use super::{
     age,
     parts::{Parts, table_head},
+    protobuf::{event_head, message},
 };
 use crate::{
-    api::Form,
+    api::{Encoding, Form, protobuf::put_frame},
     feed::{
         Object, Presentation, ResourceType,
         event::{Change, Event},
         fan_out::Delivery,
+        object_meta,
     },
 };
 
-const ACCESS_LOST: &str = r#""tenantmux/access-lost":"true""#;
+const ACCESS_LOST: &str = "tenantmux/access-lost";
+const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
 pub(super) struct LineWriter {
     kind: Arc<ResourceType>,
@@ -26,11 +29,14 @@ pub(super) struct LineWriter {
     presentation: Arc<Presentation>,
     /// Only the first event of a Table watch has them.
     columns_due: bool,
+    /// What precedes each object, if the watch is in protobuf.
+    envelope_head: Option<Box<[u8]>>,
 }
 
 impl LineWriter {
     pub fn new(kind: Arc<ResourceType>, form: Form) -> Self {
-        Self { kind, form, presentation: Arc::default(), columns_due: false }
+        let envelope_head = (kind.encoding == Encoding::Protobuf).then(|| event_head(&kind, form).into());
+        Self { kind, form, presentation: Arc::default(), columns_due: false, envelope_head }
     }
 
     /// Takes the first columns that it is told of.
@@ -44,7 +50,9 @@ impl LineWriter {
     pub fn live_event(&mut self, delivery: &Delivery, seen: Change) -> Bytes {
         let with_columns = std::mem::take(&mut self.columns_due);
         delivery.frame((self.form, seen, with_columns), || {
-            let mut out = Vec::with_capacity(Parts::of(&delivery.event.object).length(self.form) + 32);
+            // A frame reserves its own length.
+            let length = self.envelope_head.is_none().then(|| Parts::of(&delivery.event.object).length(self.form) + 32);
+            let mut out = Vec::with_capacity(length.unwrap_or(0));
             self.write_event(&mut out, &delivery.event, seen, with_columns);
             out
         })
@@ -57,7 +65,7 @@ impl LineWriter {
 
     pub fn change(&mut self, out: &mut Vec<u8>, change: Change, object: &Object) {
         let with_columns = std::mem::take(&mut self.columns_due);
-        self.write(out, event_type(change), &Parts::of(object), object.revision, with_columns);
+        self.write_object(out, change, object, with_columns);
     }
 
     /// An object that enters or leaves the watch's share.
@@ -69,8 +77,18 @@ impl LineWriter {
     }
 
     pub fn bookmark(&mut self, out: &mut Vec<u8>, revision: u64, ends_initial_events: bool) {
-        let annotations =
-            if ends_initial_events { r#","annotations":{"k8s.io/initial-events-end":"true"}"# } else { "" };
+        if let Some(head) = &self.envelope_head {
+            let mut object = object_meta::with_revision(&[], revision);
+            if ends_initial_events {
+                object = object_meta::with_annotation(&object, INITIAL_EVENTS_END, "true");
+            }
+            return put_frame(out, "BOOKMARK", head, &object);
+        }
+        let annotations = if ends_initial_events {
+            format!(r#","annotations":{{"{INITIAL_EVENTS_END}":"true"}}"#)
+        } else {
+            String::new()
+        };
         let metadata = format!(r#"{{"resourceVersion":"{revision}"{annotations}}}"#);
         let json = format!(r#"{}"metadata":{metadata}}}"#, self.kind.json_prefix);
         let row = format!("\"cells\":{}", Value::from(vec![""; self.columns().len()]));
@@ -84,8 +102,14 @@ impl LineWriter {
         let left = event.previous().filter(|_| has_left_selector);
         let mut left = left.map(|previous| previous.at_revision(event.object.revision));
         left.as_mut().and_then(|left| age::copy(&event.object, left, self.age_column()?));
-        let object = left.as_ref().unwrap_or(&event.object);
-        self.write(out, event_type(seen), &Parts::of(object), object.revision, with_columns);
+        self.write_object(out, seen, left.as_ref().unwrap_or(&event.object), with_columns);
+    }
+
+    fn write_object(&self, out: &mut Vec<u8>, change: Change, object: &Object, with_columns: bool) {
+        match &self.envelope_head {
+            Some(head) => put_frame(out, event_type(change), head, message(object, self.form)),
+            None => self.write(out, event_type(change), &Parts::of(object), object.revision, with_columns),
+        }
     }
 
     fn write(&self, out: &mut Vec<u8>, event_type: &str, parts: &Parts<'_>, revision: u64, with_columns: bool) {

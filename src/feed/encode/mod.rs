@@ -5,6 +5,7 @@ mod lines;
 mod list;
 mod mute;
 mod parts;
+mod protobuf;
 mod script;
 mod watch;
 

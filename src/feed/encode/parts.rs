@@ -15,7 +15,7 @@ pub(super) struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     pub fn of(object: &'a Object) -> Self {
-        Self { json: object.json(), metadata: object.metadata_json(), row: &object.row }
+        Self { json: object.bytes(), metadata: object.metadata_bytes(), row: &object.row }
     }
 
     /// Gives `put` the pieces of its JSON, in order.

@@ -1,4 +1,4 @@
-//! A watch, as chunks of whole JSON lines.
+//! A watch, as chunks of whole events.
 
 use std::{collections::VecDeque, sync::Arc, task::Context};
 

@@ -16,7 +16,7 @@ use crate::{
         wire::{self, Lines, TABLE, UpstreamEvent},
     },
     metrics::Raised,
-    upstream::{JSON, Link, SendError, UpstreamError, within},
+    upstream::{Link, SendError, UpstreamError, within},
 };
 
 /// The server sends a bookmark 2 s before a watch's end, so this one earns it in about a second.
@@ -67,7 +67,8 @@ async fn open(feed: &Feed, position: u64, length: Duration, as_table: bool) -> R
         feed.kind.key.path(""),
         length.as_secs(),
     );
-    let opening = feed.context.upstream.open(None, feed.lane(), &target, if as_table { TABLE } else { JSON });
+    let opening =
+        feed.context.upstream.open(None, feed.lane(), &target, wire::accept(&feed.kind, as_table.then_some(TABLE)));
     within(OPEN_TIMEOUT.min(length + OVERDUE), opening).await
 }
 
@@ -115,7 +116,7 @@ async fn follow(
     }
 
     let mut bookmark_due = length == SHORT_WATCH;
-    let mut lines = Lines::default();
+    let mut lines = Lines::new(feed.kind.encoding);
     // The revision of the last event, while more with that revision may follow.
     let mut expiring = None;
     let mut last_heard = opened;

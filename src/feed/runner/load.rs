@@ -10,10 +10,10 @@ use crate::{
         Feed, Object,
         room::Room,
         store::Compartment,
-        wire::{PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
+        wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
     },
     stream::Charge,
-    upstream::{JSON, UpstreamError, within},
+    upstream::{UpstreamError, within},
 };
 
 /// The server's own limit for a request.
@@ -29,8 +29,8 @@ pub(super) async fn replace_objects(
 ) -> Result<(), UpstreamError> {
     let began = Instant::now();
     let present = if origin.is_some() { feed.probe().await? } else { 0 };
-    feed.mark_anchored();
     let at = origin.map(|origin| origin.min(present));
+    feed.mark_anchored(at);
     let attempt = async |as_table| {
         let load = |object| {
             feed.load(object);
@@ -85,8 +85,9 @@ async fn list(
     loop {
         let target = format!("{}?includeObject=Object{limit}{start}", kind.key.path(namespace));
         let reading = async {
-            let accept = if as_table { TABLE_OR_JSON } else { JSON };
-            let mut page = PageReader::new(kind, context.upstream.open(None, feed.lane(), &target, accept).await?);
+            let accept = wire::accept(kind, as_table.then_some(TABLE_OR_JSON));
+            let mut page =
+                PageReader::of_objects(kind, context.upstream.open(None, feed.lane(), &target, accept).await?)?;
             while let Some(object) = page.next().await? {
                 match object {
                     Ok(object) => take(object)?,

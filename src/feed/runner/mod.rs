@@ -4,7 +4,7 @@ mod follow;
 mod load;
 mod retries;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 
@@ -15,6 +15,9 @@ use self::{
 };
 use super::{Feed, LookupError, NoFeed, catalog, room::Room};
 use crate::upstream::{Refusal, UpstreamError};
+
+/// A sibling fixes its first revision with one probe.
+const ANCHOR_WAIT: Duration = Duration::from_secs(5);
 
 enum State {
     /// The first list, at a revision that the feed should reach back to. If that fails, any will do.
@@ -45,6 +48,15 @@ impl From<UpstreamError> for Failure {
     fn from(error: UpstreamError) -> Self {
         Self::Retry(error)
     }
+}
+
+/// Runs a feed from `origin`, or from earlier if the type's feed in the other encoding needs that.
+pub(super) async fn run_beside(feed: Arc<Feed>, sibling: Option<Arc<Feed>>, room: Arc<Room>, mut origin: u64) {
+    if let Some(sibling) = sibling {
+        let _ = tokio::time::timeout(ANCHOR_WAIT, sibling.until_anchored()).await;
+        origin = origin.min(feed.origin_beside(&sibling).unwrap_or(u64::MAX));
+    }
+    run(feed, room, Some(origin)).await;
 }
 
 pub(super) async fn run(feed: Arc<Feed>, room: Arc<Room>, origin: Option<u64>) {

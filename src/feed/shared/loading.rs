@@ -118,6 +118,7 @@ impl Feed {
         state.audiences.tell_all(|| Notice::Relisted(relist.clone()));
         let old_store = std::mem::replace(&mut state.store, Store::new(shelf, left_out, revision));
         state.presentation = Arc::new(presentation);
+        let readable_from = readable_from.min(state.siblings_position.take().unwrap_or(u64::MAX));
         (state.readable_from, state.restored, state.wanted) = (readable_from, false, None);
         state.update_charge();
         drop((state, old_store));

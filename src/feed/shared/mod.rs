@@ -5,6 +5,7 @@ mod comparison;
 mod loading;
 mod memory;
 mod reads;
+mod sibling;
 mod updates;
 
 use std::{
@@ -23,8 +24,8 @@ use tokio::{
 pub use self::comparison::COMPARISON;
 pub(super) use self::memory::Part;
 use super::{
-    NoFeed, Object, Presentation, ResourceType, context::Context, fan_out::Audiences, probe::SharedProbe,
-    rounds::Rounds, store::Store,
+    NoFeed, Object, Presentation, ResourceType, context::Context, fan_out::Audiences, origin::RecentLists,
+    probe::SharedProbe, rounds::Rounds, store::Store,
 };
 use crate::{
     api::Status,
@@ -78,6 +79,9 @@ struct State {
     last_used: Instant,
     /// A feed that began in the past is not read before it gets here.
     readable_from: u64,
+    /// Where the type's other feed was being read when this one began, which is then recent enough for this one too.
+    siblings_position: Option<u64>,
+    recent_lists: RecentLists,
     /// The highest revision that a watch was too old to resume from.
     expired: u64,
     /// The revision that barriers are waiting for, and until when.
@@ -119,6 +123,8 @@ impl Feed {
             failure: None,
             last_used: Instant::now(),
             readable_from: 0,
+            siblings_position: None,
+            recent_lists: RecentLists::default(),
             expired: 0,
             wanted: None,
             barrier_paused_until: Instant::now(),

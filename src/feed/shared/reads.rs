@@ -26,7 +26,12 @@ impl Feed {
             state.last_used = Instant::now();
             let revision = page.revision.unwrap_or(state.store.position);
             let is_whole = state.started && self.stopped.get().is_none();
-            (revision, state.store.snapshot(revision, scope).filter(|_| is_whole)?)
+            let snapshot = state.store.snapshot(revision, scope).filter(|_| is_whole)?;
+            // A client chooses a page's revision, and must not send another feed far back with it.
+            if page.revision.is_none() {
+                state.recent_lists.note(revision);
+            }
+            (revision, snapshot)
         };
         Some(self.listing(snapshot, revision, scope, filter, page, budget).await)
     }
@@ -35,8 +40,12 @@ impl Feed {
     pub(super) fn present(&self, share: &Share) -> Option<(u64, Snapshot)> {
         let mut state = self.state.lock();
         state.last_used = Instant::now();
-        let is_whole = state.started && !state.restored && self.stopped.get().is_none();
-        (is_whole && state.store.holds(share, PRESENT)).then(|| (state.store.position, state.store.latest()))
+        let (position, is_whole) =
+            (state.store.position, state.started && !state.restored && self.stopped.get().is_none());
+        (is_whole && state.store.holds(share, PRESENT)).then(|| {
+            state.recent_lists.note(position);
+            (position, state.store.latest())
+        })
     }
 
     pub(super) async fn listing(

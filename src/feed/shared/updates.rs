@@ -19,8 +19,10 @@ impl Feed {
         self.progress.send_replace(());
     }
 
-    pub(in crate::feed) fn mark_anchored(&self) {
-        self.state.lock().anchored = true;
+    pub(in crate::feed) fn mark_anchored(&self, revision: Option<u64>) {
+        let mut state = self.state.lock();
+        state.anchored = true;
+        revision.inspect(|revision| state.recent_lists.note(*revision));
         self.progress.send_replace(());
     }
 

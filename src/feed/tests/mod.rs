@@ -1,2 +1,3 @@
+mod protobuf;
 mod store;
 mod wire;

@@ -67,9 +67,9 @@ fn a_line_without_an_end_is_bounded() {
 fn an_item_gains_its_type_and_keeps_its_bytes() {
     let typed = format!(r#"{{"kind":"Pod","apiVersion":"v1",{}"#, &POD[1..]);
     for object in [object(POD), object(&typed)] {
-        assert_eq!(object.json(), typed.as_bytes());
+        assert_eq!(object.bytes(), typed.as_bytes());
         assert_eq!(["app", "ap", "a"].map(|key| object.label(key)), [Some("web"), Some(""), None]);
-        assert_eq!(object.at_revision(1000).json(), typed.replace("\"7\"", "\"1000\"").as_bytes());
+        assert_eq!(object.at_revision(1000).bytes(), typed.replace("\"7\"", "\"1000\"").as_bytes());
     }
 }
 

@@ -5,9 +5,9 @@ use http_body_util::BodyExt;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::{items::Items, row::Row};
+use super::{items::Items, protobuf_items::ProtobufItems, row::Row};
 use crate::{
-    api::Body,
+    api::{Body, Encoding},
     feed::{kind::ResourceType, legible::Legible, listing::Presentation, object::Object},
     upstream::{SendError, UpstreamError, parse},
 };
@@ -15,8 +15,13 @@ use crate::{
 pub struct PageReader<'a> {
     kind: &'a ResourceType,
     body: Body,
-    items: Items,
+    cutter: Cutter,
     warnings: Vec<HeaderValue>,
+}
+
+enum Cutter {
+    Json(Items),
+    Protobuf(ProtobufItems),
 }
 
 /// What a page says beside its objects. Until it is read, they may be only a part of the page.
@@ -56,41 +61,66 @@ struct ListMetadata {
 }
 
 impl<'a> PageReader<'a> {
+    /// Reads whichever encoding the response has.
     pub fn new(kind: &'a ResourceType, response: Response<Body>) -> Self {
         let (head, body) = response.into_parts();
         // Copied, as a header value keeps the connection's read buffer alive.
         let warnings =
             head.headers.get_all(header::WARNING).iter().flat_map(|it| HeaderValue::from_bytes(it.as_bytes()));
-        Self { kind, body, items: Items::default(), warnings: warnings.collect() }
+        let cutter = match Encoding::of(&head.headers) {
+            Encoding::Json => Cutter::Json(Items::default()),
+            Encoding::Protobuf => Cutter::Protobuf(ProtobufItems::default()),
+        };
+        Self { kind, body, cutter, warnings: warnings.collect() }
+    }
+
+    /// For objects that are passed on, and so must be in the encoding of `kind`.
+    pub fn of_objects(kind: &'a ResourceType, response: Response<Body>) -> Result<Self, UpstreamError> {
+        if Encoding::of(response.headers()) != kind.encoding {
+            return Err(UpstreamError::unreadable(format!(
+                "the API server did not answer in {}",
+                kind.encoding.name()
+            )));
+        }
+        Ok(Self::new(kind, response))
     }
 
     /// The next object. The inner error is that of one object, and others may follow it.
     pub async fn next(&mut self) -> Result<Option<Result<Object, UpstreamError>>, UpstreamError> {
         loop {
-            if let Some(item) = self.items.pop() {
-                return Ok(Some(self.parse(&item)));
+            let object = match &mut self.cutter {
+                Cutter::Json(items) => items.pop().map(|item| parse_item(self.kind, &item, items.are_rows())),
+                Cutter::Protobuf(items) => items.pop()?.map(|item| Object::parse_protobuf(self.kind, &item)),
+            };
+            if object.is_some() {
+                return Ok(object);
             }
             let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.items.push(frame.map_err(SendError::unanswered)?.data_ref().map_or(&[], |data| data))?;
+            let chunk = frame.map_err(SendError::unanswered)?.into_data().unwrap_or_default();
+            match &mut self.cutter {
+                Cutter::Json(items) => items.push(&chunk)?,
+                Cutter::Protobuf(items) => items.push(&chunk),
+            }
         }
-    }
-
-    fn parse(&self, item: &[u8]) -> Result<Object, UpstreamError> {
-        if !self.items.are_rows() {
-            return Object::parse(self.kind, item, Box::default());
-        }
-        let item = Legible::new(item);
-        parse::<Row<'_>>(item.text().as_bytes())?.to_object(self.kind, &item)
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.items.held_bytes()
+        match &self.cutter {
+            Cutter::Json(items) => items.held_bytes(),
+            Cutter::Protobuf(items) => items.held_bytes(),
+        }
     }
 
     /// Skips any objects that are left.
     pub async fn finish(mut self) -> Result<PageEnd, UpstreamError> {
         while self.next().await?.is_some() {}
-        let outline: Outline<'_> = parse(self.items.outline())?;
+        let outline: Outline<'_> = match &self.cutter {
+            Cutter::Json(items) => parse(items.outline())?,
+            Cutter::Protobuf(items) => {
+                let ((revision, next), warnings) = (items.finish()?, self.warnings);
+                return Ok(PageEnd { revision, next, presentation: Presentation { columns: None, warnings } });
+            }
+        };
         if outline.api_version.is_empty() || outline.items.iter().chain(&outline.rows).any(|left| !left.is_empty()) {
             return Err(UpstreamError::unreadable("the API server sent something other than a list of objects"));
         }
@@ -102,4 +132,12 @@ impl<'a> PageReader<'a> {
             presentation: Presentation { columns, warnings: self.warnings },
         })
     }
+}
+
+fn parse_item(kind: &ResourceType, item: &[u8], is_row: bool) -> Result<Object, UpstreamError> {
+    if !is_row {
+        return Object::parse(kind, item, Box::default());
+    }
+    let item = Legible::new(item);
+    parse::<Row<'_>>(item.text().as_bytes())?.to_object(kind, &item)
 }

@@ -54,7 +54,7 @@ pub(super) async fn is_cheap(read: &Read<'_>, page: Page<'_>) -> bool {
     }
     if let Some(feed) = feeds.existing(kind)
         && let Some(listing) = memory::list(read, &feed, page).await
-        && listing.objects.iter().map(|object| object.json().len()).sum::<usize>() > MAX_CHEAP_BYTES
+        && listing.objects.iter().map(|object| object.bytes().len()).sum::<usize>() > MAX_CHEAP_BYTES
     {
         return false;
     }

@@ -47,10 +47,7 @@ async fn a_metadata_only_read_carries_no_data_and_a_true_content_type() -> Resul
     let scene = Scene::new().await?;
     let proxy = scene.proxy().await?;
     let alice = proxy.client(&scene.alice.token);
-    let accept = |kind| {
-        let form = format!("as={kind};g=meta.k8s.io;v=v1");
-        format!("application/vnd.kubernetes.protobuf;{form},application/json;{form},application/json")
-    };
+    let accept = |kind| format!("application/json;as={kind};g=meta.k8s.io;v=v1,application/json");
     let mut watch =
         alice.get(&format!("{CONFIG_MAPS}?watch=1")).accept(&accept("PartialObjectMetadata")).watch().await?;
     let initial = watch.change().await?.object;
@@ -99,15 +96,16 @@ async fn what_a_merged_read_cannot_honour_is_a_status_that_names_it() -> Result<
 }
 
 #[tokio::test]
-async fn a_read_that_accepts_no_json_is_the_servers_to_answer() -> Result<()> {
+async fn a_read_in_an_encoding_that_the_proxy_lacks_is_the_servers_to_answer() -> Result<()> {
     let scene = Scene::new().await?;
     let proxy = scene.proxy().await?;
     let alice = proxy.client(&scene.alice.token);
 
-    for accept in ["application/vnd.kubernetes.protobuf", "application/yaml"] {
+    let beta_metadata = format!("{};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1beta1", testbed::PROTOBUF);
+    for accept in [&*beta_metadata, "application/yaml"] {
         for (collection, code) in [(config_maps(&scene.a), 200), (CONFIG_MAPS.to_owned(), 403)] {
             let reply = alice.get(&format!("{collection}?resourceVersion=0")).accept(accept).send().await?;
-            assert_eq!((reply.status, reply.header("content-type")), (code, Some(accept)));
+            assert_eq!((reply.status, reply.header(crate::scene::SOURCE)), (code, None));
             assert_eq!(reply.text().contains("of-a"), code == 200);
         }
     }

@@ -3,10 +3,10 @@
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use testbed::{Client, ControlPlane, Proxy, Rule, Subject};
+use testbed::{Client, ControlPlane, PROTOBUF, Proxy, Rule, Subject};
 use tokio::sync::OnceCell;
 
-use crate::scene::revision;
+use crate::scene::{elements, revision};
 
 /// The tenant's namespaces, in the order of their keys, which is not that of their names.
 pub const SHARE: [&str; 3] = ["a-b", "a", "a1"];
@@ -22,6 +22,10 @@ pub struct Kind {
 impl Kind {
     const fn namespaced(api: &'static str, resource: &'static str) -> Self {
         Self { api, resource, namespaced: true }
+    }
+
+    pub fn is_built_in(self) -> bool {
+        !self.api.contains("example.com")
     }
 
     pub fn path(self, namespace: &str) -> String {
@@ -107,6 +111,28 @@ impl Fixture {
         Pair { server: self.cluster.endpoint().anonymous(), proxy: self.proxy.endpoint().anonymous() }
     }
 
+    pub async fn watchable_collections(&self) -> Result<Vec<String>> {
+        let discovery = "application/json;as=APIGroupDiscoveryList;v=v2;g=apidiscovery.k8s.io";
+        let mut collections = Vec::new();
+        for root in ["/api", "/apis"] {
+            for group in elements(&self.cluster.admin().get(root).accept(discovery).json().await?["items"]) {
+                for version in elements(&group["versions"]) {
+                    let watchable = elements(&version["resources"])
+                        .iter()
+                        .filter(|it| elements(&it["verbs"]).contains(&"watch".into()));
+                    collections.extend(watchable.map(|resource| {
+                        let parts = [&group["metadata"]["name"], &version["version"], &resource["resource"]];
+                        parts
+                            .into_iter()
+                            .filter_map(Value::as_str)
+                            .fold(root.to_owned(), |path, part| path + "/" + part)
+                    }));
+                }
+            }
+        }
+        Ok(collections)
+    }
+
     async fn build() -> Result<Self> {
         let builder = ControlPlane::builder().user("reader", "reader", "", &[]).user("tenant", "tenant", "", &[]);
         let cluster = builder.start().await?;
@@ -121,10 +147,16 @@ impl Fixture {
             cluster.grant(Subject::User("tenant".into()), Some(namespace), &[Rule::read(&["*.*"])]).await?;
         }
         super::selectors::populate(&cluster).await?;
+        super::built_in::populate(&cluster).await?;
         let proxy = crate::proxy().config(CONFIG).start(&cluster).await?;
-        for kind in KINDS {
-            proxy.client("reader").get(&format!("{}?resourceVersion=0", kind.path(""))).json().await?;
-        }
+        let accepts = ["application/json".to_owned(), format!("{PROTOBUF},application/json")];
+        let all_at = async |reader: Client, revision: u64| {
+            let reads = accepts.iter().flat_map(|accept| {
+                KINDS.map(|kind| reader.get(&format!("{}?resourceVersion={revision}", kind.path(""))).accept(accept))
+            });
+            try_join_all(reads.map(async |read| read.send().await?.ok())).await
+        };
+        all_at(proxy.client("reader"), 0).await?;
 
         let stored = KINDS.iter().filter(|kind| !kind.api.ends_with("beta1"));
         let places = |kind: &Kind| if kind.namespaced { &["a1", "b", "a", "a0", "a-b"][..] } else { &[""] };
@@ -145,10 +177,7 @@ impl Fixture {
             latest = revision(&cluster.create(&path, &object(kind.resource, place, "new", "web")).await?)?;
         }
         // Brings every cache of both sides up to date, so that reads of any state agree too.
-        let readers = [cluster.client("reader"), proxy.client("reader")];
-        let reads = readers.iter().flat_map(|reader| KINDS.map(|kind| (reader, kind.path(""))));
-        try_join_all(reads.map(|(reader, path)| reader.get(&format!("{path}?resourceVersion={latest}")).json()))
-            .await?;
+        tokio::try_join!(all_at(cluster.client("reader"), latest), all_at(proxy.client("reader"), latest))?;
         Ok(Self { proxy, cluster, earlier, latest })
     }
 }

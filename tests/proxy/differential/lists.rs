@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::{Client, Reply};
 
 use super::fixture::{CONFIG_MAPS, Fixture, KINDS, Kind, Pair, View, WIDGETS};
-use super::{PROTOBUF, compare_all, headers_that_matter, intended, same, stop_the_clock, without_protobuf};
+use super::{PROTOBUF, as_proxied, compare_all, headers_that_matter, intended, same, stop_the_clock};
 use crate::scene::{SCOPE, SOURCE, TABLE, elements, escape, revision};
 
 const JSON: &str = "application/json";
@@ -28,7 +28,7 @@ async fn pages(client: &Client, case: &Case, namespace: &str, accept: &str) -> R
     loop {
         let target = format!("{}?{}&{position}", case.kind.path(namespace), case.query);
         let reply = client.get(&target).accept(accept).send().await?;
-        let list = reply.json().unwrap_or_default();
+        let list = reply.decoded().unwrap_or_default();
         pages.push(reply);
         match list["metadata"]["continue"].as_str() {
             None | Some("") => return Ok(pages),
@@ -41,13 +41,13 @@ async fn pages(client: &Client, case: &Case, namespace: &str, accept: &str) -> R
 fn joined(pages: &[Reply], case: &Case) -> Result<Value> {
     let first = &pages[0];
     let head = json!({"status": first.status, "headers": headers_that_matter(&first.headers)});
-    let Ok(mut list) = first.json() else { return Ok(head) };
+    let Ok(mut list) = first.decoded() else { return Ok(head) };
     if first.status != 200 {
         return Ok(json!({"head": head, "body": list}));
     }
     let (member, mut objects) = (if list["kind"] == "Table" { "rows" } else { "items" }, Vec::new());
     for page in pages {
-        let page = page.clone().ok()?.json()?;
+        let page = page.clone().ok()?.decoded()?;
         revision(&page)?;
         objects.extend_from_slice(elements(&page[member]));
     }
@@ -71,7 +71,7 @@ fn paging(pages: &[Reply], counted: bool) -> Vec<Value> {
             "remaining": list["metadata"]["remainingItemCount"].as_u64().filter(|_| counted),
         })
     };
-    pages.iter().map(|reply| page(reply.json().unwrap_or_default())).collect()
+    pages.iter().map(|reply| page(reply.decoded().unwrap_or_default())).collect()
 }
 
 async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
@@ -79,7 +79,7 @@ async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
     let proxied = pages(&proxy, case, case.view.namespace(), &case.accept).await?;
     let (first, source) = (&proxied[0], proxied[0].header(SOURCE));
     let own_words = source.is_some() || case.view == View::Merged;
-    let accept = if own_words { without_protobuf(&case.accept) } else { case.accept.clone() };
+    let accept = if own_words { as_proxied(case.kind, &case.accept) } else { case.accept.clone() };
     let mut direct = Vec::new();
     for namespace in case.view.parts() {
         direct.extend(pages(&server, case, namespace, &accept).await?);
@@ -90,10 +90,10 @@ async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
     }
 
     ensure!(first.header(SCOPE).is_some() == (case.view == View::Merged), "the scope header is wrong");
-    let list = first.json()?;
+    let list = first.decoded()?;
     ensure!(list["items"].is_array() || list["rows"].is_array(), "the objects are not an array");
     for page in &proxied {
-        ensure!(revision(&page.json()?)? == revision(&first.json()?)?, "the pages have different revisions");
+        ensure!(revision(&page.decoded()?)? == revision(&first.decoded()?)?, "the pages have different revisions");
     }
     // With a selector, the server may promise a page that turns out to be empty. Without a watch cache it pages RV 0.
     let pages_any_state = case.kind.resource == "events" && case.start == "resourceVersion=0";
@@ -239,12 +239,15 @@ async fn accept_is_negotiated_as_by_the_server() -> Result<()> {
         format!("{JSON};as=Table,{JSON}"),
         format!("application/cbor,{JSON}"),
         format!("{JSON},application/yaml"),
+        format!("{JSON},{PROTOBUF}"),
+        format!("*/*,{PROTOBUF}"),
+        format!("{PROTOBUF};q=0.5,{JSON}"),
+        format!("{},{JSON}", TABLE.replace(JSON, PROTOBUF)),
     ];
     // Only the server can answer these, so a merged list cannot be had with them.
-    intended("Merged reads are JSON only");
+    intended("Encodings of merged reads");
+    let only_protobuf = [PROTOBUF.to_owned(), METADATA.replace(JSON, PROTOBUF)];
     let unmergeable = [
-        PROTOBUF.to_owned(),
-        METADATA.replace(JSON, PROTOBUF),
         TABLE.replace(JSON, PROTOBUF),
         "application/yaml".to_owned(),
         "application/cbor".to_owned(),
@@ -255,7 +258,9 @@ async fn accept_is_negotiated_as_by_the_server() -> Result<()> {
     let mut cases = Vec::new();
     for (kind, view) in [CONFIG_MAPS, WIDGETS].iter().flat_map(|kind| View::of(*kind).iter().map(|view| (*kind, *view)))
     {
-        let accepts = accepts.iter().chain(unmergeable.iter().filter(|_| view != View::Merged)).cloned();
+        let only_protobuf = only_protobuf.iter().filter(|_| view != View::Merged || kind.is_built_in());
+        let accepts =
+            accepts.iter().chain(only_protobuf).chain(unmergeable.iter().filter(|_| view != View::Merged)).cloned();
         cases.extend(accepts.map(|accept| Case {
             kind,
             view,

@@ -1,5 +1,6 @@
 //! The same request to the API server and to the proxy. A merged answer is compared with the union of direct ones.
 
+mod built_in;
 mod fixture;
 mod lists;
 mod selectors;
@@ -8,10 +9,9 @@ mod watches;
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
+use testbed::PROTOBUF;
 
 use crate::scene::elements;
-
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// Marks the place where a comparison tolerates a difference. Users must be told of each.
 fn intended(difference: &str) {
@@ -27,9 +27,9 @@ fn headers_that_matter(headers: &http::HeaderMap) -> Value {
 }
 
 /// What to ask the server for, to get the encoding in which the proxy answers `accept` itself.
-fn without_protobuf(accept: &str) -> String {
+fn as_proxied(kind: fixture::Kind, accept: &str) -> String {
     intended("JSON in place of protobuf");
-    accept.split(',').filter(|clause| !clause.starts_with(PROTOBUF)).collect::<Vec<_>>().join(",")
+    accept.split(',').filter(|clause| kind.is_built_in() || !clause.starts_with(PROTOBUF)).collect::<Vec<_>>().join(",")
 }
 
 /// Blanks the cells that depend on when they were printed.

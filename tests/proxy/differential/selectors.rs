@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use testbed::ControlPlane;
+use testbed::{ControlPlane, PROTOBUF};
 
 use super::compare_all;
 use super::fixture::{CONFIG_MAPS, Fixture, Pair, View, pod_spec};
-use crate::scene::{SOURCE, elements, escape, names};
+use crate::scene::{SOURCE, escape, names};
 
 const REFERENCE: &str = "kind=Pod namespace=b name=target uid=u1 apiVersion=v1 resourceVersion=7 fieldPath=spec";
 const CSR: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
@@ -121,6 +121,11 @@ async fn compare(
     ensure!(proxied.status == direct.status, "the server says {direct:.200}, the proxy {proxied:.200}");
     let (expected, found) = (names(&direct.json()?), names(&proxied.json()?));
     ensure!(found == expected, "the server selects {expected:?}, the proxy {found:?}");
+    if parameter == "fieldSelector" && direct.status == 200 {
+        let binary = proxy.get(&target).accept(&format!("{PROTOBUF},{accept}")).send().await?.ok()?;
+        let found = names(&binary.decoded()?);
+        ensure!(found == expected, "the server selects {expected:?}, the proxy in protobuf {found:?}");
+    }
     Ok((direct.status == 200).then_some((proxied.header(SOURCE) == Some("memory"), found)))
 }
 
@@ -143,21 +148,7 @@ async fn every_field_selects_what_it_does_on_the_server() -> Result<()> {
 #[tokio::test]
 async fn every_type_knows_the_fields_that_it_knows_on_the_server() -> Result<()> {
     let fixture = Fixture::shared().await?;
-    let discovery = "application/json;as=APIGroupDiscoveryList;v=v2;g=apidiscovery.k8s.io";
-    let mut collections = Vec::new();
-    for root in ["/api", "/apis"] {
-        for group in elements(&fixture.cluster.admin().get(root).accept(discovery).json().await?["items"]) {
-            for version in elements(&group["versions"]) {
-                let watchable = elements(&version["resources"])
-                    .iter()
-                    .filter(|it| elements(&it["verbs"]).contains(&"watch".into()));
-                collections.extend(watchable.map(|resource| {
-                    let parts = [&group["metadata"]["name"], &version["version"], &resource["resource"]];
-                    parts.into_iter().filter_map(Value::as_str).fold(root.to_owned(), |path, part| path + "/" + part)
-                }));
-            }
-        }
-    }
+    let collections = fixture.watchable_collections().await?;
     assert!(collections.len() > 50);
     let terms = telling_terms();
     let fields = terms.iter().flat_map(|(_, terms)| terms.split(' ')).filter_map(|term| Some(term.split_once('=')?.0));

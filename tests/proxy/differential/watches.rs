@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::{Client, Next};
 
 use super::fixture::{Fixture, KINDS, Kind, Pair, View};
-use super::{PROTOBUF, compare_all, headers_that_matter, intended, same, stop_the_clock, without_protobuf};
+use super::{PROTOBUF, as_proxied, compare_all, headers_that_matter, intended, same, stop_the_clock};
 use crate::scene::{SOURCE, TABLE, revision};
 
 const JSON: &str = "application/json";
@@ -74,7 +74,7 @@ impl Transcript {
 }
 
 async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
-    let ((server, proxy), accept) = (pair.viewing(case.view), without_protobuf(&case.accept));
+    let ((server, proxy), accept) = (pair.viewing(case.view), as_proxied(case.kind, &case.accept));
     let parts = case.view.parts().into_iter().map(|namespace| Transcript::record(&server, case, namespace, &accept));
     let proxied = Transcript::record(&proxy, case, case.view.namespace(), &case.accept);
     let (mut parts, proxied) = tokio::try_join!(try_join_all(parts), proxied)?;

@@ -23,6 +23,8 @@ pub enum Verdict {
     Delay(watch::Receiver<Flow>),
     /// Passes the request on, and replaces the first text with the second in its answer.
     Rewrite(&'static str, &'static str),
+    /// The same for bytes of equal length, in protobuf.
+    Patch(&'static [u8], &'static [u8]),
     /// Rejects it as priority and fairness does, with this many seconds in `Retry-After`.
     Throttle(u64),
     /// Passes the request on, and never answers.
@@ -81,6 +83,7 @@ impl Interceptor {
                         Ok(gated(pass(&upstream, &head, body).await?, flow))
                     }
                     Verdict::Rewrite(from, to) => Ok(rewritten(pass(&upstream, &head, body).await?, from, to)),
+                    Verdict::Patch(from, to) => patched(pass(&upstream, &head, body).await?, from, to).await,
                     Verdict::Throttle(seconds) => throttled(seconds),
                     Verdict::Swallow => {
                         pass(&upstream, &head, body).await?;
@@ -151,6 +154,27 @@ fn rewritten(mut response: http::Response<Incoming>, from: &'static str, to: &'s
         Frame::data(Bytes::from(String::from_utf8_lossy(&lines).replace(from, to)))
     };
     response.map(|body| body.map_frame(rewrite).map_err(Into::into).boxed_unsync())
+}
+
+async fn patched(response: http::Response<Incoming>, from: &'static [u8], to: &'static [u8]) -> Result<Answer> {
+    let patch = move |bytes: Bytes| {
+        let mut patched = bytes.to_vec();
+        for at in memchr::memmem::find_iter(&bytes, from) {
+            patched[at..at + from.len()].copy_from_slice(to);
+        }
+        Bytes::from(patched)
+    };
+    let (head, body) = response.into_parts();
+    let body = if head.headers["content-type"] == testbed::PROTOBUF {
+        Full::new(patch(body.collect().await?.to_bytes())).map_err(Into::into).boxed_unsync()
+    } else {
+        let events = testbed::Watch::new(http::Response::from_parts(head.clone(), body));
+        let frames = futures_util::stream::try_unfold(events, move |mut events| async move {
+            Ok(events.line().await?.map(|event| (Frame::data(patch(event)), events)))
+        });
+        StreamBody::new(frames).boxed_unsync()
+    };
+    Ok(http::Response::from_parts(head, body))
 }
 
 fn gated(response: http::Response<Incoming>, flow: watch::Receiver<Flow>) -> Answer {

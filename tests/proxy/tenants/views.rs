@@ -51,8 +51,10 @@ async fn first_matching_entry_narrows_even_a_cluster_wide_grant() -> Result<()> 
         assert_eq!(listed(&list, "namespace"), [&*other.namespace], "{query}");
     }
     assert_eq!(listed(&client.get("/api/v1/namespaces").json().await?, "name"), [&*other.namespace]);
-    let protobuf = client.get(CONFIG_MAPS).accept("application/vnd.kubernetes.protobuf").send().await?;
-    assert_eq!(protobuf.status, 406, "forwarding it would undo the narrowing");
+    let protobuf = client.get(CONFIG_MAPS).accept(testbed::PROTOBUF).send().await?.ok()?;
+    assert_eq!(listed(&protobuf.decoded()?, "namespace"), [&*other.namespace]);
+    let yaml = client.get(CONFIG_MAPS).accept("application/yaml").send().await?;
+    assert_eq!(yaml.status, 406, "forwarding it would undo the narrowing");
     Ok(())
 }
 

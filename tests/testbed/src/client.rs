@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::{Certificate, PATIENCE, Watch};
+use crate::{Certificate, PATIENCE, PROTOBUF, Watch, protobuf};
 
 /// A TLS server and the authority to trust for it.
 #[derive(Clone, Debug)]
@@ -285,6 +285,11 @@ impl Reply {
 
     pub fn json(&self) -> Result<Value> {
         serde_json::from_slice(&self.body).with_context(|| format!("not JSON: {self}"))
+    }
+
+    /// JSON, or protobuf in the same shape, as the `Content-Type` says.
+    pub fn decoded(&self) -> Result<Value> {
+        if self.header("content-type") == Some(PROTOBUF) { protobuf::envelope(&self.body) } else { self.json() }
     }
 }
 

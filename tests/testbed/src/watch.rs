@@ -1,4 +1,4 @@
-//! Reading a JSON watch stream, and telling how it ended.
+//! Reading a watch stream, and telling how it ended.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 
-use crate::PATIENCE;
+use crate::{PATIENCE, PROTOBUF, protobuf};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -59,12 +59,15 @@ pub struct Watch {
     pub headers: HeaderMap,
     body: Incoming,
     unread: BytesMut,
+    is_protobuf: bool,
 }
 
 impl Watch {
     pub fn new(response: Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
-        Self { headers: head.headers, body, unread: BytesMut::new() }
+        let is_protobuf =
+            head.headers.get("content-type").is_some_and(|it| it.as_bytes().starts_with(PROTOBUF.as_bytes()));
+        Self { headers: head.headers, body, unread: BytesMut::new(), is_protobuf }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -75,8 +78,13 @@ impl Watch {
     pub async fn line(&mut self) -> Result<Option<Bytes>> {
         let mut searched = 0;
         loop {
-            if let Some(end) = memchr::memchr(b'\n', &self.unread[searched..]) {
-                return Ok(Some(self.unread.split_to(searched + end + 1).freeze()));
+            let length = if self.is_protobuf {
+                self.unread.first_chunk().map(|prefix| 4 + u32::from_be_bytes(*prefix) as usize)
+            } else {
+                memchr::memchr(b'\n', &self.unread[searched..]).map(|end| searched + end + 1)
+            };
+            if let Some(length) = length.filter(|length| *length <= self.unread.len()) {
+                return Ok(Some(self.unread.split_to(length).freeze()));
             }
             searched = self.unread.len();
             match self.body.frame().await.transpose()? {
@@ -96,7 +104,9 @@ impl Watch {
             Err(_) => return Ok(Next::Silent),
         };
         let malformed = || format!("not a watch event: {}", String::from_utf8_lossy(&line));
-        let mut event: Value = serde_json::from_slice(&line).with_context(malformed)?;
+        let event =
+            if self.is_protobuf { protobuf::frame(&line) } else { serde_json::from_slice(&line).map_err(Into::into) };
+        let mut event: Value = event.with_context(malformed)?;
         let kind = event["type"].as_str().with_context(malformed)?.to_owned();
         Ok(Next::Event(Event { kind, object: event["object"].take() }))
     }

@@ -1,6 +1,6 @@
 // Command informercost measures what one cluster-wide Pod informer costs its own process.
 //
-// It keeps client-go's defaults, so it gets protobuf from an API server and JSON from the proxy.
+// It keeps client-go's defaults, so it asks for a streaming list in protobuf.
 package main
 
 import (
