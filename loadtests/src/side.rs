@@ -13,6 +13,7 @@ use crate::site::Front;
 use crate::tenants::Tenant;
 use crate::usage::{Meter, Reading, Split};
 
+pub const JSON: &str = "application/json";
 /// Present on reads that the proxy answered itself.
 pub const SOURCE_HEADER: &str = "x-tenantmux-source";
 
@@ -70,12 +71,17 @@ impl<'a> Side<'a> {
 
     /// Waits until this side serves these types from its cache.
     pub async fn warm(&self, tenant: &Tenant, kinds: &[Kind]) -> Result<()> {
+        self.warm_in(JSON, tenant, kinds).await
+    }
+
+    /// The proxy caches each encoding on its own.
+    pub async fn warm_in(&self, encoding: &str, tenant: &Tenant, kinds: &[Kind]) -> Result<()> {
         let client = self.client(tenant);
         for kind in kinds {
             let target = format!("{}?resourceVersion=0&fieldSelector=metadata.name=none", kind.path(&tenant.namespace));
             let limit = Duration::from_secs(self.lab.size(300, 60));
             eventually_within(limit, &format!("{} to be cached", kind.resource), || async {
-                let reply = client.get(&target).send().await?.ok()?;
+                let reply = client.get(&target).accept(encoding).send().await?.ok()?;
                 let source = reply.header(SOURCE_HEADER).unwrap_or("a forwarded request");
                 ensure!(!self.is_proxy() || source == "memory", "the proxy answered from {source}");
                 Ok(())

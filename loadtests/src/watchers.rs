@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
-use testbed::{Client, Reply, Watch};
+use testbed::{Client, PROTOBUF, Reply, Watch, frame_outline};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::ledger::{Delivery, Ledger, Topic};
 use crate::objects::{self, Kind};
 use crate::progress::Progress;
-use crate::side::{SOURCE_HEADER, Side};
+use crate::side::{JSON, SOURCE_HEADER, Side};
 use crate::tenants::Tenant;
 
 /// A wait fails once no watch has got any further for this long.
@@ -40,6 +40,8 @@ pub struct Plan<'a> {
     pub connections: usize,
     pub copies: usize,
     pub start: Start,
+    /// Only a watch that resumes can be in protobuf.
+    pub encoding: &'static str,
     /// All at once, rather than a few hundred at a time.
     pub storm: bool,
     /// A namespace that the tenants may gain while they watch.
@@ -49,7 +51,16 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// One connection per tenant, with one watch per type.
     pub fn new(tenants: &'a [Tenant], kinds: &'a [Kind]) -> Self {
-        Self { tenants, kinds, connections: 1, copies: 1, start: Start::Resume, storm: false, lent: None }
+        Self {
+            tenants,
+            kinds,
+            connections: 1,
+            copies: 1,
+            start: Start::Resume,
+            encoding: JSON,
+            storm: false,
+            lent: None,
+        }
     }
 
     pub fn total(&self) -> usize {
@@ -76,6 +87,7 @@ pub struct Log {
 pub struct Watcher {
     pub topic: Topic,
     lent: Option<String>,
+    encoding: &'static str,
     log: Mutex<Log>,
 }
 
@@ -95,7 +107,7 @@ impl Watchers {
             let client = side.client(tenant);
             for &kind in plan.kinds.iter().cycle().take(plan.kinds.len() * plan.copies) {
                 let (topic, lent) = (Topic::new(&tenant.namespace, kind), plan.lent.map(str::to_owned));
-                let watcher = Arc::new(Watcher { topic, lent, log: Mutex::default() });
+                let watcher = Arc::new(Watcher { topic, lent, encoding: plan.encoding, log: Mutex::default() });
                 all.push(watcher.clone());
                 progress.reached(all.len());
                 let (client, permit) = (client.clone(), gate.clone().acquire_owned().await?);
@@ -182,7 +194,7 @@ impl Watcher {
             Start::Merged => format!("{}?resourceVersion=0", kind.cluster_wide_path()),
         } + "&watch=true&allowWatchBookmarks=true";
         loop {
-            let response = client.get(&target).accept("application/json").stream().await?;
+            let response = client.get(&target).accept(self.encoding).stream().await?;
             if response.status() == 200 {
                 return Ok(Watch::new(response));
             }
@@ -201,7 +213,13 @@ impl Watcher {
         }
         while let Some(line) = watch.line().await.context("it was cut")? {
             let (at, mut log) = (Instant::now(), self.log());
-            if line.starts_with(br#"{"type":"BOOKMARK""#) {
+            if self.encoding == PROTOBUF {
+                let [kind, namespace, version] = frame_outline(&line)?;
+                if kind != "BOOKMARK" {
+                    ensure!(namespace == self.topic.namespace, "{kind} {version} is foreign, from {namespace:?}");
+                    log.changes.push(Delivery { version: version.parse()?, at });
+                }
+            } else if line.starts_with(br#"{"type":"BOOKMARK""#) {
                 if memmem::find(&line, b"k8s.io/initial-events-end").is_some() {
                     log.ready.get_or_insert(at);
                 }

@@ -10,9 +10,10 @@ use crate::lab::Lab;
 use crate::objects::{CONFIG_MAPS, config_map, count_config_maps, object_name};
 use crate::pacing::{bulk, millis_between};
 use crate::report::{Figure, Target};
+use crate::side::JSON;
 use crate::usage::MIB;
 
-pub async fn run(lab: &Lab<'_>) -> Result<()> {
+pub async fn run(lab: &Lab<'_>, encoding: &str) -> Result<()> {
     let (namespaces, each) = lab.size((200, 1000), (2, 100));
     let cluster = lab.site.control_plane().context("this scenario needs the tool's own control plane")?;
     let tenants = lab.tenants(namespaces).await?;
@@ -24,27 +25,28 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
 
     // Every namespace holds the same objects but for their identity, so one gives the size of all.
     let last = &tenants[namespaces - 1];
-    let served = lab.admin.get(&CONFIG_MAPS.path(&last.namespace)).send().await?.ok()?;
-    let (objects, json_bytes) = (namespaces * each, (namespaces * served.body.len()) as f64);
-    lab.describe(format!("{objects} objects in {namespaces} namespaces, {:.0} MiB as JSON.", json_bytes / MIB));
+    let served = lab.admin.get(&CONFIG_MAPS.path(&last.namespace)).accept(encoding).send().await?.ok()?;
+    let (objects, bytes) = (namespaces * each, (namespaces * served.body.len()) as f64);
+    let name = if encoding == JSON { "JSON" } else { "protobuf" };
+    lab.describe(format!("{objects} objects in {namespaces} namespaces, {:.0} MiB as {name}.", bytes / MIB));
 
     lab.proxy_only(async |side| {
         let before = side.quiet_mark().await?;
-        side.warm(last, &[CONFIG_MAPS]).await?;
+        side.warm_in(encoding, last, &[CONFIG_MAPS]).await?;
         let filled = side.mark().await?;
         let after = side.quiet_mark().await?;
         for tenant in [&tenants[0], last] {
             let (client, target) = (side.client(tenant), CONFIG_MAPS.cluster_wide_path() + "?resourceVersion=0");
             eventually("the tenant's objects", || async {
-                let found = count_config_maps(&client.get(&target).send().await?.ok()?.body);
+                let found = count_config_maps(&client.get(&target).accept(encoding).send().await?.ok()?.body);
                 ensure!(found == each, "the list has {found} objects, not {each}");
                 Ok(())
             })
             .await?;
         }
 
-        let ratio = Figure::new("Memory gained, over the JSON size", "times").target(Target::AtMost(1.5));
-        side.record(&ratio, (after.memory() - before.memory()).proxy / json_bytes);
+        let ratio = Figure::new(format!("Memory gained, over the {name} size"), "times").target(Target::AtMost(1.5));
+        side.record(&ratio, (after.memory() - before.memory()).proxy / bytes);
         side.record_cost(&Figure::new("Memory", "MiB"), after.memory() * MIB.recip());
         side.record_cost(&Figure::new("Peak memory", "MiB"), after.peak_memory() * MIB.recip());
         side.record_cost(&Figure::new("CPU to fill the cache", "s"), filled.cpu_since(&before));

@@ -3,35 +3,51 @@
 use std::slice;
 
 use anyhow::Result;
+use testbed::PROTOBUF;
 
 use crate::lab::Lab;
 use crate::ledger::Ledger;
 use crate::objects::CONFIG_MAPS;
 use crate::report::{Figure, Target, percentile};
+use crate::side::JSON;
 use crate::watchers::{Plan, Watchers};
 
 /// Writes go to this many objects in turn, so that two in flight never conflict.
 const OBJECTS: usize = 20;
+const SHARED_TARGETS: [Option<Target>; 2] = [Some(Target::TimesLess(6.0)), Some(Target::Lower)];
 
 pub async fn shared(lab: &Lab<'_>) -> Result<()> {
-    fan_out(lab, lab.size(100, 3), 10, [Some(Target::TimesLess(6.0)), Some(Target::Lower)]).await
+    fan_out(lab, JSON, lab.size(100, 3), 10, SHARED_TARGETS).await
+}
+
+pub async fn shared_in_protobuf(lab: &Lab<'_>) -> Result<()> {
+    fan_out(lab, PROTOBUF, lab.size(100, 3), 10, SHARED_TARGETS).await
 }
 
 pub async fn single(lab: &Lab<'_>) -> Result<()> {
-    fan_out(lab, lab.size(1000, 10), 1, [None, None]).await
+    fan_out(lab, JSON, lab.size(1000, 10), 1, [None, None]).await
 }
 
-async fn fan_out(lab: &Lab<'_>, connections: usize, copies: usize, targets: [Option<Target>; 2]) -> Result<()> {
+async fn fan_out(
+    lab: &Lab<'_>,
+    encoding: &'static str,
+    connections: usize,
+    copies: usize,
+    targets: [Option<Target>; 2],
+) -> Result<()> {
     const RATE: u32 = 20;
     let (writes, baseline_writes) = lab.size((120, 40), (6, 2));
     let tenant = lab.tenant().await?;
     lab.fill(&[&tenant.namespace], OBJECTS).await?;
-    let plan = Plan { connections, copies, ..Plan::new(slice::from_ref(&tenant), &[CONFIG_MAPS]) };
-    lab.describe(format!("{} watches of one namespace on {connections} connections, {RATE} writes/s.", plan.total()));
+    let plan = Plan { connections, copies, encoding, ..Plan::new(slice::from_ref(&tenant), &[CONFIG_MAPS]) };
+    let (watches, name) = (plan.total(), if encoding == JSON { "JSON" } else { "protobuf" });
+    lab.describe(format!(
+        "{watches} watches of one namespace in {name} on {connections} connections, {RATE} writes/s."
+    ));
     let [cpu_target, latency_target] = targets;
 
     lab.compare(async |side| {
-        side.warm(&tenant, plan.kinds).await?;
+        side.warm_in(encoding, &tenant, plan.kinds).await?;
         let unwatched = Ledger::open(lab).await?;
         let before = side.quiet_mark().await?;
         unwatched.change_config_maps(&tenant.namespace, OBJECTS, RATE, baseline_writes).await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use testbed::{Credential, Process, Rule, Subject, repository, scratch_dir};
+use testbed::{Credential, PROTOBUF, Process, Rule, Subject, repository, scratch_dir};
 
 use crate::lab::Lab;
 use crate::ledger::Ledger;
@@ -75,11 +75,11 @@ pub async fn client_cost(lab: &Lab<'_>) -> Result<()> {
     cluster.grant(everyone, None, &[Rule::read(&["pods"])]).await?;
     bulk("creating Pods", pods, async |n| lab.create(&PODS.path(&tenant.namespace), &pod(n)).await).await?;
     lab.describe(format!(
-        "One typed client-go informer syncs {pods} Pods. The API server answers it in protobuf, the proxy in JSON."
+        "One typed client-go informer syncs {pods} Pods, by a consistent streaming list in protobuf. The type is cached already."
     ));
 
     lab.compare(async |side| {
-        side.warm(&tenant, &[PODS]).await?;
+        side.warm_in(PROTOBUF, &tenant, &[PODS]).await?;
         let dir = scratch_dir("informer")?;
         side.endpoint().write_kubeconfig(&dir.path().join("kubeconfig"), Credential::Token(&tenant.token), None)?;
         side.quiet_mark().await?;

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use testbed::{Reply, Request, eventually};
+use testbed::{PROTOBUF, Reply, Request, eventually};
 
 use crate::lab::Lab;
 use crate::objects::{CONFIG_MAPS, count_config_maps};
@@ -23,12 +23,13 @@ pub async fn encodings(lab: &Lab<'_>) -> Result<()> {
     let target = format!("{}?resourceVersion=0", CONFIG_MAPS.path(&tenant.namespace));
     let encodings = [
         ("JSON", JSON, Some(Target::TimesLess(12.0))),
-        ("protobuf preferred", ("accept", "application/vnd.kubernetes.protobuf, application/json"), None),
+        ("protobuf", ("accept", PROTOBUF), None),
         ("JSON with gzip", ("accept-encoding", "gzip"), None),
     ];
 
     lab.compare(async |side| {
         side.warm(&tenant, &[CONFIG_MAPS]).await?;
+        side.warm_in(PROTOBUF, &tenant, &[CONFIG_MAPS]).await?;
         let client = side.client(&tenant);
         for (name, (header, value), goal) in encodings {
             let (cpu, bytes) = cost(lab, side, objects, || client.get(&target).header(header, value)).await?;

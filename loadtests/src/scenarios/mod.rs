@@ -14,10 +14,12 @@ mod wide_reads;
 
 use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
+use testbed::PROTOBUF;
 
 use crate::lab::Lab;
 use crate::options::{Options, Route};
 use crate::progress::say;
+use crate::side::JSON;
 
 type Run = for<'a> fn(&'a Lab<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -56,20 +58,27 @@ impl Scenario {
     }
 }
 
+/// The server's own copy of very many objects would take minutes and gigabytes, and is not what is measured.
+const NO_WATCH_CACHE: &[&str] = &["--watch-cache-sizes=configmaps#0"];
+
 pub const ALL: &[Scenario] = &[
     Scenario::new("fan-out", "one namespace's events to many watches", |lab| Box::pin(fan_out::shared(lab))),
-    Scenario::new("fan-out-single", "the same with a connection per watch", |lab| Box::pin(fan_out::single(lab))),
+    Scenario::new("fan-out-protobuf", "the same in protobuf", |lab| Box::pin(fan_out::shared_in_protobuf(lab))),
+    Scenario::new("fan-out-single", "in JSON, with a connection per watch", |lab| Box::pin(fan_out::single(lab))),
     Scenario::new("open-watches", "the cost of opening and holding a watch", |lab| Box::pin(many_watches::open(lab))),
     Scenario::new("lists", "a list from cache, in each encoding", |lab| Box::pin(lists::encodings(lab))),
     Scenario::new("reconnect", "all watches reconnect at once", |lab| Box::pin(many_watches::reconnect(lab))),
     Scenario::new("forwarded", "the latency added to GET and PATCH", |lab| Box::pin(forwarded::run(lab))),
     Scenario::new("capacity", "very many watches on one replica", |lab| Box::pin(many_watches::capacity(lab)))
         .proxy_only(),
-    Scenario::new("cache-memory", "very many cached objects", |lab| Box::pin(cache_memory::run(lab)))
+    Scenario::new("cache-memory", "very many cached objects", |lab| Box::pin(cache_memory::run(lab, JSON)))
         .proxy_only()
         .loopback_only()
-        // Its own copy of the objects would take minutes and gigabytes, and is not what is measured.
-        .api_server_flags(&["--watch-cache-sizes=configmaps#0"]),
+        .api_server_flags(NO_WATCH_CACHE),
+    Scenario::new("cache-memory-protobuf", "the same in protobuf", |lab| Box::pin(cache_memory::run(lab, PROTOBUF)))
+        .proxy_only()
+        .loopback_only()
+        .api_server_flags(NO_WATCH_CACHE),
     Scenario::new("rbac-change", "how soon a grant or revocation is in force", |lab| Box::pin(rbac_change::run(lab)))
         .proxy_only(),
     Scenario::new("share-churn", "namespaces come and go under open watches", |lab| Box::pin(share_churn::run(lab)))
@@ -79,8 +88,10 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("wide-reads", "real clients' reads of many namespaces", |lab| Box::pin(wide_reads::run(lab))),
     Scenario::new("event-scaling", "an event's cost as other watches grow", |lab| Box::pin(fan_out::scaling(lab))),
     Scenario::new("list-scaling", "a list's cost as other tenants' objects grow", |lab| Box::pin(lists::scaling(lab))),
-    Scenario::new("informer-cost", "what JSON costs a client-go informer", |lab| Box::pin(informers::client_cost(lab)))
-        .loopback_only(),
+    Scenario::new("informer-cost", "what a sync costs a client-go informer", |lab| {
+        Box::pin(informers::client_cost(lab))
+    })
+    .loopback_only(),
     Scenario::new("neighbours", "a quiet tenant beside a greedy one", |lab| Box::pin(neighbours::run(lab)))
         .proxy_only()
         .loopback_only(),

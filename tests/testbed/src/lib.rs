@@ -46,7 +46,7 @@ pub use metrics::{Metrics, Sample};
 pub use pki::{Authority, Certificate};
 pub use port::Port;
 pub use process::{Process, Signal, scratch_dir};
-pub use protobuf::PROTOBUF;
+pub use protobuf::{PROTOBUF, frame_outline};
 pub use proxy::{Proxy, ProxyBuilder};
 pub use rbac::{Grant, Rule, Subject};
 pub use relay::Relay;

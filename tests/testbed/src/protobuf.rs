@@ -86,7 +86,7 @@ struct Extension {
 
 /// An object, a list or a Status.
 pub(crate) fn envelope(bytes: &[u8]) -> Result<Value> {
-    let Envelope { of, raw } = Envelope::decode(bytes.strip_prefix(b"k8s\0").context("not an envelope")?)?;
+    let Envelope { of, raw } = open(bytes)?;
     let mut value = if of.kind == "Status" {
         let Status { message, reason, code } = Status::decode(&*raw)?;
         json!({"message": message, "reason": reason, "code": code})
@@ -107,6 +107,17 @@ pub(crate) fn frame(bytes: &[u8]) -> Result<Value> {
     let mut object = envelope(&object.raw)?;
     object["protobuf"] = bytes.escape_ascii().to_string().into();
     Ok(json!({"type": kind, "object": object}))
+}
+
+/// A frame's event type, and its object's namespace and resource version. It is cheap enough for a benchmark.
+pub fn frame_outline(bytes: &[u8]) -> Result<[String; 3]> {
+    let Event { kind, object } = Event::decode(&bytes[4..])?;
+    let ObjectMeta { namespace, resource_version, .. } = Object::decode(&*open(&object.raw)?.raw)?.metadata;
+    Ok([kind, namespace, resource_version])
+}
+
+fn open(envelope: &[u8]) -> Result<Envelope> {
+    Ok(Envelope::decode(envelope.strip_prefix(b"k8s\0").context("not an envelope")?)?)
 }
 
 fn object(bytes: &[u8]) -> Result<Value> {
