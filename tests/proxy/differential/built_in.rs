@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testbed::{Client, ControlPlane, PROTOBUF, eventually};
 
 use super::fixture::{Fixture, View, pod_spec};
-use super::{compare_all, same};
+use super::{compare_all, intended, same};
 use crate::scene::{SOURCE, elements, revision};
 
 /// An object of each type that has none otherwise.
@@ -62,11 +62,13 @@ pub async fn populate(cluster: &ControlPlane) -> Result<()> {
     Ok(())
 }
 
-async fn initial_events(client: &Client, collection: &str, accept: &str) -> Result<Value> {
+async fn initial_events(client: &Client, collection: &str, accept: &str) -> Result<(Value, bool)> {
     let watch = client.get(&format!("{collection}?watch=1&resourceVersion=0&timeoutSeconds=2")).accept(accept);
-    let (mut events, _) = watch.watch().await?.finish().await?;
+    let watch = watch.watch().await?;
+    let is_from_memory = watch.header(SOURCE) == Some("memory");
+    let (mut events, _) = watch.finish().await?;
     events.sort_by_key(|event| (event.namespace().to_owned(), event.name().to_owned()));
-    Ok(events.into_iter().map(|mut event| event.object["protobuf"].take()).collect())
+    Ok((events.into_iter().map(|mut event| event.object["protobuf"].take()).collect(), is_from_memory))
 }
 
 #[tokio::test]
@@ -79,7 +81,9 @@ async fn every_built_in_type_is_the_servers_byte_for_byte() -> Result<()> {
         (PROTOBUF.to_owned(), PROTOBUF.to_owned()),
         (metadata("PartialObjectMetadataList"), metadata("PartialObjectMetadata")),
     ];
-    let cases: Vec<_> = collections.iter().flat_map(|path| forms.iter().map(move |form| (path, form))).collect();
+    let mut cases: Vec<_> = collections.iter().flat_map(|path| forms.iter().map(move |form| (path, form))).collect();
+    intended("Annotations in metadata-only reads");
+    cases.retain(|(path, (accept, _))| accept == PROTOBUF || !path.ends_with("/daemonsets"));
 
     let (server, proxy) = fixture.pair().viewing(View::Whole);
     let with_objects = compare_all(&cases, 40, async |(collection, (for_list, for_watch))| {
@@ -98,14 +102,14 @@ async fn every_built_in_type_is_the_servers_byte_for_byte() -> Result<()> {
         // The server renews its own Lease now and then.
         eventually("the same frames", || async {
             let events = |client| initial_events(client, collection, for_watch);
-            let (direct, proxied) = tokio::try_join!(events(&server), events(&proxy))?;
-            ensure!(elements(&proxied).len() == elements(&list["items"]).len());
+            let ((direct, _), (proxied, is_from_memory)) = tokio::try_join!(events(&server), events(&proxy))?;
+            ensure!(is_from_memory && elements(&proxied).len() == elements(&list["items"]).len());
             same(&direct, &proxied)
         })
         .await?;
         Ok(!elements(&list["items"]).is_empty())
     })
     .await;
-    assert!(with_objects >= 57 * forms.len(), "only {with_objects} cases had objects");
+    assert!(with_objects >= 57 * forms.len() - 1, "only {with_objects} cases had objects");
     Ok(())
 }

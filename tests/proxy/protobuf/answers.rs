@@ -90,7 +90,8 @@ async fn websocket_messages_are_the_servers() -> Result<()> {
     let scene = Scene::new().await?;
     scene.cluster.config_map(&scene.a, "second").await?;
     let proxy = scene.proxy().await?;
-    let (bearer, target) = (format!("Bearer {}", scene.alice.token), config_maps(&scene.a) + "?watch=1");
+    let (bearer, target) =
+        (format!("Bearer {}", scene.alice.token), config_maps(&scene.a) + "?watch=1&resourceVersion=0");
     let messages = async |endpoint: Endpoint| {
         let opened = open(&endpoint, &target, &[ORIGIN, ("authorization", &bearer), ("accept", PROTOBUF)]).await?;
         let (socket, _) = opened.ok().context("refused")?;
