@@ -20,7 +20,7 @@ pub async fn populate(cluster: &ControlPlane) -> Result<()> {
     let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "true"}]});
     let objects = json!({
         "/api/v1": {
-            "b/limitranges": {}, "b/resourcequotas": {}, "b/serviceaccounts": {},
+            "b/endpoints": {}, "b/limitranges": {}, "b/resourcequotas": {}, "b/serviceaccounts": {},
             "b/podtemplates": {"template": template},
             "b/persistentvolumeclaims": {"spec": {"accessModes": modes, "resources": {"requests": size}}},
             "persistentvolumes": {"spec": {"accessModes": modes, "capacity": size, "hostPath": {"path": "/x"}}},
@@ -36,6 +36,7 @@ pub async fn populate(cluster: &ControlPlane) -> Result<()> {
         },
         "/apis/autoscaling/v2": {"b/horizontalpodautoscalers": {"spec": {"scaleTargetRef": target, "maxReplicas": 2}}},
         "/apis/batch/v1": {"b/cronjobs": {"spec": {"schedule": "@daily", "jobTemplate": job}}},
+        "/apis/discovery.k8s.io/v1": {"b/endpointslices": {"addressType": "IPv4"}},
         "/apis/networking.k8s.io/v1": {
             "b/networkpolicies": {},
             "b/ingresses": {"spec": {"rules": [{"host": "example.com"}]}},
@@ -110,6 +111,6 @@ async fn every_built_in_type_is_the_servers_byte_for_byte() -> Result<()> {
         Ok(!elements(&list["items"]).is_empty())
     })
     .await;
-    assert!(with_objects >= 57 * forms.len() - 1, "only {with_objects} cases had objects");
+    assert!(with_objects >= 58 * forms.len() - 1, "only {with_objects} cases had objects");
     Ok(())
 }
