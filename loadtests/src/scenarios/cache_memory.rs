@@ -25,7 +25,14 @@ pub async fn run(lab: &Lab<'_>, encoding: &str) -> Result<()> {
 
     // Every namespace holds the same objects but for their identity, so one gives the size of all.
     let last = &tenants[namespaces - 1];
-    let served = lab.admin.get(&CONFIG_MAPS.path(&last.namespace)).accept(encoding).send().await?.ok()?;
+    // A batch has one revision, so a watch cache can answer from the middle of it.
+    let served = eventually("a whole namespace", || async {
+        let served = lab.admin.get(&CONFIG_MAPS.path(&last.namespace)).accept(encoding).send().await?.ok()?;
+        let found = count_config_maps(&served.body);
+        ensure!(found == each, "the list has {found} objects, not {each}");
+        Ok(served)
+    })
+    .await?;
     let (objects, bytes) = (namespaces * each, (namespaces * served.body.len()) as f64);
     let name = if encoding == JSON { "JSON" } else { "protobuf" };
     lab.describe(format!("{objects} objects in {namespaces} namespaces, {:.0} MiB as {name}.", bytes / MIB));
