@@ -56,37 +56,20 @@ pub(super) struct Counter<'a> {
 }
 
 impl Counter<'_> {
-    /// The empty namespace stands for all. Without a revision, it counts at one that is read after this call began.
-    pub async fn count(&self, namespaces: Vec<Box<str>>, at: Option<u64>) -> Result<Census, UpstreamError> {
-        let counting = async {
-            let first = self.count_each(namespaces, at).await?;
-            let revision = first.iter().map(|(_, part)| part.revision).min().unwrap_or_default();
-            let (timely, later): (Vec<_>, Vec<_>) = first.into_iter().partition(|(_, part)| part.revision == revision);
-            let again =
-                self.count_each(later.into_iter().map(|(namespace, _)| namespace).collect(), Some(revision)).await?;
-            let namespaces = timely.into_iter().chain(again).flat_map(|(_, part)| part.namespaces).collect();
-            Ok(Census { revision, namespaces })
-        };
-        within(TIMEOUT, counting).await
+    /// Counts at a revision that is read after this call began. The empty namespace stands for all.
+    pub async fn count(&self, namespaces: Vec<Box<str>>) -> Result<Census, UpstreamError> {
+        let lists = stream::iter(namespaces).map(|namespace| self.count_one(self.kind.key.path(&namespace)));
+        let parts: Vec<_> = within(TIMEOUT, lists.buffer_unordered(CONCURRENT_LISTS).try_collect()).await?;
+        // A watch from the lowest misses nothing. A later part can hide only an object that went during this very call.
+        let revision = parts.iter().map(|part| part.revision).min().unwrap_or_default();
+        Ok(Census { revision, namespaces: parts.into_iter().flat_map(|part| part.namespaces).collect() })
     }
 
-    async fn count_each(
-        &self,
-        namespaces: Vec<Box<str>>,
-        at: Option<u64>,
-    ) -> Result<Vec<(Box<str>, Census)>, UpstreamError> {
-        let query = at.map(|at| format!("?resourceVersionMatch=Exact&resourceVersion={at}")).unwrap_or_default();
-        let lists = stream::iter(namespaces).map(|namespace| {
-            let target = format!("{}{query}", self.kind.key.path(&namespace));
-            async move {
-                let response = self.upstream.open(None, Lane::Call, &target, METADATA).await?;
-                let reply = read_body(response.into_body(), self.max_bytes).await.map_err(SendError::unanswered)?;
-                let census = Census::parse(&reply).filter(|census| at.is_none_or(|at| at == census.revision));
-                let unreadable = || UpstreamError::unreadable("the API server's list of metadata is unreadable");
-                Ok((namespace, census.ok_or_else(unreadable)?))
-            }
-        });
-        lists.buffer_unordered(CONCURRENT_LISTS).try_collect().await
+    async fn count_one(&self, target: String) -> Result<Census, UpstreamError> {
+        let response = self.upstream.open(None, Lane::Call, &target, METADATA).await?;
+        let reply = read_body(response.into_body(), self.max_bytes).await.map_err(SendError::unanswered)?;
+        Census::parse(&reply)
+            .ok_or_else(|| UpstreamError::unreadable("the API server's list of metadata is unreadable"))
     }
 }
 

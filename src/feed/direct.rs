@@ -16,6 +16,7 @@ use crate::{
 
 /// The server's own limit for a request.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct DirectRead<'a> {
     pub kind: &'a ResourceType,
@@ -80,7 +81,7 @@ impl Feeds {
             };
             rest.and_then(|rest| usize::try_from(rest + 1).ok()).ok_or_else(unknown)
         };
-        within(READ_TIMEOUT, counting).await
+        within(COUNT_TIMEOUT, counting).await
     }
 
     /// Lists each part of the scope, the first consistently and the rest at its revision. The listing lacks the parts

@@ -63,6 +63,11 @@ impl ResourceType {
         self.stored_apart.get() == Some(&true)
     }
 
+    /// An aggregated API may answer each caller differently, and a webhook may hang on anybody's object.
+    pub fn is_read_alike_for_all(&self) -> bool {
+        self.uncacheable.is_none() && !self.is_converted
+    }
+
     /// Events that expire together go in one transaction, so their deletions have one revision.
     pub(super) fn deletions_share_revisions(&self) -> bool {
         !self.has_bookmarks()

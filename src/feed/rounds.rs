@@ -1,6 +1,10 @@
 //! Sharing censuses between a feed's readers, within a budget of the API server's CPU.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
@@ -11,7 +15,7 @@ use super::{
     kind::ResourceType,
     store::Shelf,
 };
-use crate::{rate::RateLimit, rbac::Share, tasks::Tasks};
+use crate::{rate::RateLimit, rbac::Share, stream::Budget, tasks::Tasks};
 
 // Costs are in microseconds of the API server's CPU.
 const REQUEST_COST: usize = 600;
@@ -24,6 +28,7 @@ const MAX_COST: usize = 100_000;
 /// Cheaper rounds overlap, since the server can keep each waiting for 100 ms. Dearer ones gather more readers instead.
 const OVERLAPPING_COST: usize = 5000;
 const MAX_ROUNDS: usize = 8;
+const MAX_PAGING: usize = 16;
 /// A second.
 const FEED_BUDGET: u32 = 300_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -44,13 +49,15 @@ pub(super) struct Held {
     pub is_all: bool,
 }
 
-type Reader = (Vec<Box<str>>, oneshot::Sender<Arc<Census>>);
+type Reader = (Order, oneshot::Sender<Arc<Census>>);
 
 pub(super) struct Rounds {
     kind: Arc<ResourceType>,
     context: Arc<Context>,
     cpu: RateLimit,
     queue: Mutex<Queue>,
+    /// The last ones that a first page was served by, each with the digest of its share.
+    paging: Mutex<VecDeque<(u64, Arc<Census>)>>,
 }
 
 struct Queue {
@@ -64,33 +71,51 @@ struct Queue {
 impl Rounds {
     pub fn new(kind: Arc<ResourceType>, context: Arc<Context>) -> Arc<Self> {
         let queue = Queue { readers: Vec::new(), held: Held::default(), running: 0, paused_until: Instant::now() };
-        Arc::new(Self { kind, context, cpu: RateLimit::per_second(FEED_BUDGET), queue: Mutex::new(queue) })
+        Arc::new(Self {
+            kind,
+            context,
+            cpu: RateLimit::per_second(FEED_BUDGET),
+            queue: Mutex::new(queue),
+            paging: Mutex::default(),
+        })
     }
 
-    /// A census that covers `share`, at `at` or from after this call began. `None` if it is too dear, or fails.
-    pub async fn census(self: &Arc<Self>, share: &Share, held: Held, at: Option<u64>) -> Option<Arc<Census>> {
+    /// A census that covers `share`, from after this call began. `None` if it is too dear, or fails.
+    pub async fn census(self: &Arc<Self>, share: &Share, held: Held, budget: &Budget) -> Option<Arc<Census>> {
         let is_wide = !self.kind.namespaced
             || !share.everywhere().is_empty()
             || share.namespaces().len() * REQUEST_COST > MAX_COST;
         let namespaces = share.namespaces().iter().map(|(namespace, _)| namespace.as_str().into());
         let order = self.cheapest(if is_wide { [Box::default()].into() } else { namespaces.collect() }, &held);
-        if order.cost > MAX_COST {
+        if order.cost > MAX_COST || !budget.spend_upstream(order.cost) {
             return None;
-        } else if at.is_some() {
-            return self.take(order, at).await;
         }
         let (sender, census) = oneshot::channel();
         {
             let mut queue = self.queue.lock();
             queue.held = held;
-            queue.readers.push((order.namespaces, sender));
-            if queue.running == 0 || (queue.running < MAX_ROUNDS && order.cost < OVERLAPPING_COST) {
+            let may_overlap = order.cost < OVERLAPPING_COST;
+            queue.readers.push((order, sender));
+            if queue.running == 0 || (queue.running < MAX_ROUNDS && may_overlap) {
                 queue.running += 1;
                 let crashed = self.clone();
                 Tasks::recoverable(self.clone().run(), move || crashed.give_up());
             }
         }
         census.await.ok()
+    }
+
+    pub fn keep_for_later_pages(&self, share: &Share, census: Arc<Census>) {
+        let (digest, mut paging) = (share.digest(), self.paging.lock());
+        // A share that lists again and again takes two places at most.
+        let own = paging.iter().enumerate().filter(|(_, (other, _))| *other == digest).nth(1).map(|(index, _)| index);
+        paging.remove(own.unwrap_or(MAX_PAGING - 1));
+        paging.push_front((digest, census));
+    }
+
+    pub fn kept(&self, share: &Share, revision: u64) -> Option<Arc<Census>> {
+        let (digest, paging) = (share.digest(), self.paging.lock());
+        paging.iter().find(|(other, census)| *other == digest && census.revision == revision).map(|(_, it)| it.clone())
     }
 
     fn give_up(&self) {
@@ -102,18 +127,25 @@ impl Rounds {
     /// A round's requests are sent after its readers were taken from the queue, and so after they came.
     async fn run(self: Arc<Self>) {
         loop {
-            let (readers, held) = {
+            let (mut readers, held) = {
                 let mut queue = self.queue.lock();
                 if queue.readers.is_empty() {
                     return queue.running -= 1;
                 }
                 (std::mem::take(&mut queue.readers), std::mem::take(&mut queue.held))
             };
-            let (namespaces, senders): (Vec<_>, Vec<_>) = readers.into_iter().unzip();
-            let order = self.cheapest(namespaces.into_iter().flatten().collect(), &held);
+            readers.sort_by_key(|(order, _)| order.cost);
+            let order = loop {
+                let namespaces = readers.iter().flat_map(|(order, _)| order.namespaces.iter().cloned());
+                match self.cheapest(namespaces.collect(), &held) {
+                    // The dearer half find another way.
+                    order if order.cost > MAX_COST && readers.len() > 1 => readers.truncate(readers.len() / 2),
+                    order => break order,
+                }
+            };
             drop(held);
-            if let Some(census) = self.take(order, None).await {
-                for sender in senders {
+            if let Some(census) = self.take(order).await {
+                for (_, sender) in readers {
                     let _ = sender.send(census.clone());
                 }
             }
@@ -140,7 +172,7 @@ impl Rounds {
         if each.cost <= whole.cost { each } else { whole }
     }
 
-    async fn take(&self, order: Order, at: Option<u64>) -> Option<Arc<Census>> {
+    async fn take(&self, order: Order) -> Option<Arc<Census>> {
         let Context { upstream, censuses: allowance, .. } = &*self.context;
         // The feed may be behind.
         let max_bytes = order.bytes + (256 << 10);
@@ -149,9 +181,8 @@ impl Rounds {
         if Instant::now() < self.queue.lock().paused_until || !self.cpu.take(cost) || !allowance.cpu.take(cost) {
             return None;
         }
-        let counted = Counter { upstream, kind: &self.kind, max_bytes }.count(order.namespaces, at).await;
-        // A revision of the caller's choice can be too old.
-        if let (Err(error), None) = (&counted, at) {
+        let counted = Counter { upstream, kind: &self.kind, max_bytes }.count(order.namespaces).await;
+        if let Err(error) = &counted {
             tracing::debug!(resource = %self.kind.key, %error, "a census has failed");
             self.queue.lock().paused_until = Instant::now() + error.delay().unwrap_or(PAUSE_AFTER_FAILURE);
         }

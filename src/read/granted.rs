@@ -1,6 +1,6 @@
 //! A read that is being answered, and the ways in which that can go wrong.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use http::{HeaderValue, Response, StatusCode, header};
 
@@ -25,6 +25,7 @@ pub(super) struct Read<'a> {
     pub grant: Grant,
     /// The revision of an earlier attempt, which was fresh enough but for a scope that has since changed.
     pub proven: Option<u64>,
+    pub has_waited_for_feed: AtomicBool,
 }
 
 /// Why a plan did not lead to an answer.

@@ -125,6 +125,7 @@ impl Reader {
             filter,
             grant,
             proven: None,
+            has_waited_for_feed: false.into(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    num::NonZeroU32,
     sync::{
         Arc, Weak,
         atomic::{
@@ -17,28 +18,47 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::control::Control;
-use crate::api::{Body, Status};
+use crate::{
+    api::{Body, Status},
+    rate::RateLimit,
+};
 
 /// How many of a tenant's long computations may be waiting for a thread at once.
 const TURNS: usize = 2;
+/// Microseconds of the API server's CPU, a second and at once, for what the proxy reads as itself to be quicker.
+const UPSTREAM_RATE: NonZeroU32 = NonZeroU32::new(150_000).unwrap();
+const UPSTREAM_BURST: NonZeroU32 = NonZeroU32::new(500_000).unwrap();
 
-/// What the proxy spends on one tenant: the bytes that it holds, and turns on a thread.
+/// What the proxy spends on one tenant: the bytes that it holds, turns on a thread, and the API server's time.
 pub struct Budget {
     used: AtomicUsize,
     limit: AtomicUsize,
     has_waiters: AtomicBool,
     waiters: Mutex<HashMap<usize, Weak<Control>>>,
     pub(super) turns: Semaphore,
+    upstream: RateLimit,
 }
 
 impl Default for Budget {
     fn default() -> Self {
         let (used, limit, has_waiters, waiters) = Default::default();
-        Self { used, limit, has_waiters, waiters, turns: Semaphore::new(TURNS) }
+        Self {
+            used,
+            limit,
+            has_waiters,
+            waiters,
+            turns: Semaphore::new(TURNS),
+            upstream: RateLimit::new(UPSTREAM_RATE, UPSTREAM_BURST),
+        }
     }
 }
 
 impl Budget {
+    /// Takes that many microseconds of the API server's CPU, if the tenant has them left.
+    pub fn spend_upstream(&self, cost: usize) -> bool {
+        u32::try_from(cost).is_ok_and(|cost| self.upstream.take(cost))
+    }
+
     pub fn set_limit(&self, bytes: usize) {
         self.limit.store(bytes, Relaxed);
     }

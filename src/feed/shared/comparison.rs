@@ -38,9 +38,13 @@ impl Feed {
 
     async fn compare(&self, scope: &Scope, filter: &Filter, page: Page<'_>, budget: &Budget) -> Option<Listing> {
         let FeedStats { position: before, namespaces_left_out, .. } = self.stats();
-        let held = Held { shelf: self.shelf(), is_all: namespaces_left_out == 0 };
-        // A lower revision means a restore, or a page that the history no longer reaches.
-        let census = self.rounds.census(scope, held, page.revision).await.filter(|it| it.revision >= before)?;
+        let census = if let Some(revision) = page.revision {
+            self.rounds.kept(scope, revision)?
+        } else {
+            let held = Held { shelf: self.shelf(), is_all: namespaces_left_out == 0 };
+            // A lower revision means a restore.
+            self.rounds.census(scope, held, budget).await.filter(|census| census.revision >= before)?
+        };
         let (mut progress, patience) = (self.progress.subscribe(), Instant::now() + EVENT_WAIT);
         let mut stint = Stint::new(budget);
         loop {
@@ -50,7 +54,11 @@ impl Feed {
             }
             stint.spend(4 * (scope.namespaces().len() + census.namespaces.len())).await;
             if is_same(snapshot.shelf(), position, &census, scope) {
-                return Some(self.listing(snapshot, census.revision, scope, filter, page, budget).await);
+                let listing = self.listing(snapshot, census.revision, scope, filter, page, budget).await;
+                if listing.has_more && page.revision.is_none() {
+                    self.rounds.keep_for_later_pages(scope, census);
+                }
+                return Some(listing);
             }
             timeout_at(patience, progress.changed()).await.ok()?.ok().filter(|()| Instant::now() < patience)?;
         }

@@ -1,6 +1,6 @@
 //! Objects from a feed. `None` leaves the read to the next source.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use crate::{
     api::ListFreshness,
@@ -8,7 +8,7 @@ use crate::{
     read::granted::{Read, Setback},
 };
 
-const FEW_PARTS: usize = 16;
+pub(super) const FEW_PARTS: usize = 16;
 
 pub(super) async fn if_reached(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {
     let ListFreshness::AtLeast(wanted) = read.options.freshness else { return Ok(None) };
@@ -60,6 +60,10 @@ pub(super) async fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option
 
 async fn fresh_feed(read: &Read<'_>) -> Result<Option<Arc<Feed>>, Setback> {
     read.access.until_fresh().await?;
+    // One read waits for one load only.
+    if read.has_waited_for_feed.swap(true, Relaxed) && read.feeds.existing(&read.kind).is_none() {
+        return Ok(None);
+    }
     let feed = read.feeds.feed(&read.kind, Demand::List).await;
     // Its load may have got stuck, or found it too large.
     if !read.feeds.can_hold(&read.kind, &read.grant.scope) {

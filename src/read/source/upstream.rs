@@ -2,9 +2,9 @@
 
 use super::{memory, narrowing::Found};
 use crate::{
-    api::Status,
+    api::{IncludeObject, Status},
     call::Route,
-    feed::{DirectRead, Page},
+    feed::{DirectRead, Filter, Page},
     read::granted::{Read, Setback},
 };
 
@@ -12,13 +12,24 @@ use crate::{
 const MAX_CHEAP_BYTES: usize = 2 << 20;
 /// The server prints so many rows in the time that it takes for one more request.
 const ROWS_PER_LIST: usize = 25;
+/// In microseconds of the server's CPU, for each object of the type. A page takes only a part of the 40 that a row costs.
+const ROW_COST: usize = 10;
 
 pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Found, Setback> {
-    let Read { feeds, call, kind, options, grant, .. } = read;
     if page.revision.is_none() {
-        feeds.expect_watch(kind).await;
+        read.feeds.expect_watch(&read.kind).await;
     }
-    let at_once = is_quicker_at_once(read).await;
+    // If somebody else's object makes it fail, the caller's own namespaces can still be read.
+    if is_quicker_at_once(read).await
+        && let Ok(found) = list_parts(read, page, true).await
+    {
+        return Ok(found);
+    }
+    list_parts(read, page, false).await
+}
+
+async fn list_parts(read: &Read<'_>, page: Page<'_>, at_once: bool) -> Result<Found, Setback> {
+    let Read { feeds, call, kind, options, grant, .. } = read;
     // The server does not list Namespaces for those who may only get them.
     let identity = (grant.terms.listable && !kind.key.is_namespaces() && !at_once).then_some(&*call.identity);
     if let (None, Err(unknown)) = (identity, &read.filter) {
@@ -35,14 +46,19 @@ pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Found, Setba
 
 /// Whether a wide share's Table is best cut from that of the whole type, which the proxy reads as itself.
 async fn is_quicker_at_once(read: &Read<'_>) -> bool {
-    let Read { feeds, call, kind, grant, .. } = read;
-    // An aggregated API may answer each caller differently.
-    if !read.form.is_table() || memory::has_few_parts(read) || kind.uncacheable.is_some() || read.filter.is_err() {
+    let Read { feeds, call, kind, grant, options, .. } = read;
+    // A tenant can invent any number of names, but not of namespaces.
+    let namespaces = grant.scope.namespaces().len();
+    // The time that a selector takes would tell whether others' objects match it.
+    let is_plain = read.filter.as_ref().is_ok_and(Filter::is_empty) && options.include_object != IncludeObject::Object;
+    if !read.form.is_table() || namespaces <= memory::FEW_PARTS || !is_plain || !kind.is_read_alike_for_all() {
         return false;
     }
     let counting = async { feeds.count_objects(kind).await.map_err(Status::from) };
     let objects = call.tenant.on_proxys_account(counting).await;
-    objects.is_ok_and(|objects| objects <= ROWS_PER_LIST * grant.scope.parts().len())
+    objects.is_ok_and(|objects| {
+        objects <= ROWS_PER_LIST * namespaces && call.tenant.budget.spend_upstream(ROW_COST * objects)
+    })
 }
 
 /// Spends a part of the type's rate of such lists if it returns true.

@@ -1,6 +1,12 @@
 //! Fresh reads that are proven by counting the server's metadata, and wide Tables.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
@@ -107,7 +113,16 @@ async fn a_wide_table_takes_a_few_requests_and_shows_only_the_share() -> Result<
     };
     try_join_all((0..20).map(lend)).await?;
     widgets.create(&scene.b, "foreign").await?;
-    let upstream = Interceptor::start(scene.cluster, |_, _| Verdict::Pass).await?;
+    let (is_broken, whole_page) = (Arc::new(AtomicBool::new(false)), format!("{}?limit=500", widgets.all()));
+    let breaks = is_broken.clone();
+    let judge = move |target: &str, _: &[u8]| {
+        if breaks.load(Relaxed) && target.starts_with(&whole_page) {
+            Verdict::failure(500, "InternalError")
+        } else {
+            Verdict::Pass
+        }
+    };
+    let upstream = Interceptor::start(scene.cluster, judge).await?;
     let proxy = upstream.proxy().start(scene.cluster).await?;
     let alice = proxy.client(&scene.alice.token);
 
@@ -122,5 +137,12 @@ async fn a_wide_table_takes_a_few_requests_and_shows_only_the_share() -> Result<
     let listed: BTreeSet<_> = [names(&first), names(&rest)].concat().into_iter().collect();
     assert_eq!((names(&first).len(), listed), (15, (0..20).map(|number| format!("lent-{number}")).collect()));
     assert!(upstream.seen("/widgets?").len() < 10, "{} requests", upstream.seen("/widgets?").len());
+
+    // The proxy tests no caller's selector on other tenants' objects.
+    assert_eq!(names(&page("labelSelector=none").await?), [""; 0]);
+    assert!(upstream.seen("labelSelector").iter().all(|request| request.headers.contains_key("impersonate-user")));
+    // Whatever makes the whole type fail leaves the caller's own namespaces.
+    is_broken.store(true, Relaxed);
+    assert_eq!(names(&page("limit=500").await?).len(), 20);
     Ok(())
 }
