@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::signal::unix::Signal;
+use tokio::{
+    signal::unix::Signal,
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use super::replica::Replica;
 use crate::{
@@ -10,11 +14,13 @@ use crate::{
     config::ConfigFile,
     files::WatchedFiles,
     listener::Tls,
+    metrics::Metrics,
     upstream::{Pool, SettingsSource},
 };
 
 /// Polling contents works on every file system, and sees a ConfigMap's symlink swap.
 const POLL: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_secs(10);
 
 pub(super) struct Reloader {
     replica: Replica,
@@ -44,35 +50,52 @@ impl Reloader {
         Self { replica, config, tls, tls_files, settings, pool, audit }
     }
 
-    pub async fn run(mut self, mut hangup: Signal) {
-        loop {
-            let forced = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
-            if forced {
-                self.audit.reopen();
+    pub async fn run(self, mut hangup: Signal) {
+        let Self { replica, mut config, tls, mut tls_files, settings, pool, audit } = self;
+        let (metrics, upstream_forced) = (&replica.services.metrics, Notify::new());
+        let own_files = async {
+            loop {
+                let forced = timeout(POLL, hangup.recv()).await.is_ok();
+                if forced {
+                    audit.reopen();
+                    upstream_forced.notify_one();
+                }
+                if let Some(read) = config.as_mut().and_then(|file| file.poll(forced)) {
+                    let outcome = read.and_then(|config| replica.reconfigure(config));
+                    metrics.config_valid.set(outcome.is_ok().into());
+                    report(metrics, "config", outcome);
+                }
+                if tls_files.changed() || forced {
+                    report(metrics, "tls", tls.reload());
+                    metrics.certificate_expiry.set(tls.expires());
+                }
             }
-            if let Some(read) = self.config.as_mut().and_then(|file| file.poll(forced)) {
-                let outcome = read.and_then(|config| self.replica.reconfigure(config));
-                self.replica.services.metrics.config_valid.set(outcome.is_ok().into());
-                self.report("config", outcome);
-            }
-            if self.tls_files.changed() || forced {
-                self.report("tls", self.tls.reload());
-                self.replica.services.metrics.certificate_expiry.set(self.tls.expires());
-            }
-            if self.settings.changed() || forced {
-                let outcome = self.settings.load().await.map(|settings| self.pool.replace_settings(settings));
-                self.report("upstream", outcome);
+        };
+        tokio::join!(own_files, follow_upstream(settings, &pool, &upstream_forced, metrics));
+    }
+}
+
+/// Apart from the other files, since a credential plugin can take its time, or fail for a while.
+async fn follow_upstream(mut settings: SettingsSource, pool: &Pool, forced: &Notify, metrics: &Metrics) {
+    let mut failed: Option<Instant> = None;
+    loop {
+        let is_news = timeout(POLL, forced.notified()).await.is_ok() | settings.changed();
+        if is_news || failed.is_some_and(|at| at.elapsed() > RETRY) {
+            let outcome = settings.load().await.map(|settings| pool.replace_settings(settings));
+            failed = outcome.is_err().then(Instant::now);
+            if is_news || outcome.is_ok() {
+                report(metrics, "upstream", outcome);
             }
         }
     }
+}
 
-    fn report(&self, what: &'static str, outcome: anyhow::Result<()>) {
-        self.replica.services.metrics.count_reload(what, outcome.is_ok());
-        match outcome {
-            Ok(()) => tracing::info!(what, "reloaded"),
-            Err(error) => {
-                tracing::error!(what, error = ?format!("{error:#}"), "cannot reload, so the old one stays in force");
-            }
+fn report(metrics: &Metrics, what: &'static str, outcome: anyhow::Result<()>) {
+    metrics.count_reload(what, outcome.is_ok());
+    match outcome {
+        Ok(()) => tracing::info!(what, "reloaded"),
+        Err(error) => {
+            tracing::error!(what, error = ?format!("{error:#}"), "cannot reload, so the old one stays in force");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use kube_client::config::{AuthInfo, Cluster};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::files;
@@ -41,12 +41,14 @@ impl Documents {
 
     pub fn select(&self, context: Option<&str>) -> anyhow::Result<(Cluster, AuthInfo)> {
         let current = || self.0.iter().find_map(|document| document["current-context"].as_str());
-        let name = context.or_else(current).context("it has no current-context")?;
+        let is_fraction = self.0.iter().any(|document| document["current-context"].is_number());
+        let missing = if is_fraction { "its current-context needs quotes" } else { "it has no current-context" };
+        let name = context.or_else(current).context(missing)?;
         let context = self.entry("context", name).with_context(|| format!("it has no context {name:?}"))?;
         let [cluster, user] = ["cluster", "user"].map(|kind| context[kind].as_str().unwrap_or_default());
         let found = self.entry("cluster", cluster).with_context(|| format!("it has no cluster {cluster:?}"))?;
-        let found = Cluster::deserialize(found).with_context(|| format!("the cluster {cluster:?}"))?;
-        let credentials = self.entry("user", user).map(AuthInfo::deserialize).transpose();
+        let found = typed(found).with_context(|| format!("the cluster {cluster:?}"))?;
+        let credentials = self.entry("user", user).map(typed).transpose();
         Ok((found, credentials.with_context(|| format!("the user {user:?}"))?.unwrap_or_default()))
     }
 
@@ -55,6 +57,18 @@ impl Documents {
         let mut entries = self.0.iter().filter_map(|document| document[&list].as_array()).flatten();
         entries.find(|entry| entry["name"].as_str().unwrap_or_default() == name)?.get(kind)
     }
+}
+
+/// serde's message quotes what it did not expect, which may be a credential.
+fn typed<T: DeserializeOwned>(entry: &Value) -> anyhow::Result<T> {
+    T::deserialize(entry).map_err(|error| {
+        let message = error.to_string();
+        match message.split_once('"').zip(message.rsplit_once('"')) {
+            Some(((before, _), (_, after))) => anyhow!("{}{after}", before.trim_end()),
+            None if message.contains("floating point") => anyhow!("{message}; put it in quotes"),
+            None => anyhow!(message),
+        }
+    })
 }
 
 fn tidy(key: &str, value: &mut Value, folder: &Path) {
