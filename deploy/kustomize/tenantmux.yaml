@@ -103,7 +103,7 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
+    resources: [subjectaccessreviews, selfsubjectrulesreviews]
     verbs: [create]
   - apiGroups: [""]
     resources: [users, groups, serviceaccounts]

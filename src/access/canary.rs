@@ -11,7 +11,10 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Access, reviews::Answer};
-use crate::api::{Attributes, Identity};
+use crate::{
+    api::{Attributes, Identity},
+    config::Authentication,
+};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A disagreement that outlasts this many intervals is no mere lag.
@@ -32,10 +35,16 @@ impl Canary {
 }
 
 impl Access {
+    /// Who has asked for fewer reviews than by default gets fewer of these too.
+    fn sample_interval(&self) -> Duration {
+        let interval = self.world().config.authentication.review_interval;
+        if interval > Authentication::DEFAULT_REVIEW_INTERVAL { interval / 10 } else { INTERVAL }
+    }
+
     pub(super) async fn run_canary(self: Arc<Self>) {
         loop {
             self.canary.wants_sample.store(true, Relaxed);
-            tokio::time::sleep(INTERVAL).await;
+            tokio::time::sleep(self.sample_interval()).await;
             let Some((identity, request)) = self.canary.sample.lock().take() else { continue };
             let mut denials = 0;
             while self.disagrees(&identity, &request).await {

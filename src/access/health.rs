@@ -9,6 +9,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::cadence::{Cadence, WARY_TIME};
+
 /// A feed proves itself by the end of a watch, and a watch that earns a bookmark lasts 3 s.
 const MIN_FEED_TRUST: Duration = Duration::from_secs(4);
 const PROBES_KEPT: usize = 32;
@@ -35,6 +37,7 @@ struct Evidence {
     delivered: [Instant; 4],
     /// And one before which that cache has missed nothing.
     cached: [Instant; 4],
+    wary_until: Instant,
 }
 
 impl Evidence {
@@ -59,7 +62,12 @@ impl Health {
             failing: AtomicBool::new(true),
             born,
             trusted_until: AtomicU64::new(0),
-            evidence: Mutex::new(Evidence { probes: [(born, 0)].into(), delivered: [born; 4], cached: [born; 4] }),
+            evidence: Mutex::new(Evidence {
+                probes: [(born, 0)].into(),
+                delivered: [born; 4],
+                cached: [born; 4],
+                wary_until: born,
+            }),
         }
     }
 
@@ -96,6 +104,26 @@ impl Health {
         change(&mut evidence);
         let until = (evidence.last_probe() + bound).min(evidence.all_complete() + longest_lag(bound));
         self.trusted_until.store(u64::try_from((until - self.born).as_millis()).unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub fn note_trouble(&self) {
+        self.evidence.lock().wary_until = Instant::now() + WARY_TIME;
+    }
+
+    pub fn cadence(&self, bound: Duration) -> Cadence {
+        Cadence { bound, is_wary: Instant::now() < self.evidence.lock().wary_until }
+    }
+
+    /// The feed whose cache has gone longest without a probe, and when it is due.
+    pub fn next_probe(&self, cadence: Cadence) -> (usize, Instant) {
+        let evidence = self.evidence.lock();
+        let feed = (0..evidence.cached.len()).min_by_key(|feed| evidence.cached[*feed]).unwrap_or_default();
+        (feed, (evidence.last_probe() + cadence.round() / 4).min(evidence.cached[feed] + cadence.round()))
+    }
+
+    pub fn watch_length(&self, feed: usize, bound: Duration) -> Duration {
+        let age = self.evidence.lock().delivered[feed].elapsed();
+        self.cadence(bound).watch_length(age)
     }
 
     /// A healthy feed's proof is some seconds old, so it counts only once it is too old.

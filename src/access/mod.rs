@@ -4,6 +4,8 @@
 //! through `apply` to the `world`, the `views` and the `leases`. `resume` judges watches that come back.
 
 mod apply;
+mod authorizers;
+mod cadence;
 mod canary;
 mod decide;
 mod explain;
@@ -61,6 +63,7 @@ use crate::{
 pub struct Access {
     issuer: Issuer,
     feeds: Arc<Feeds>,
+    upstream: Upstream,
     metrics: Arc<Metrics>,
     tasks: Tasks,
     world: ArcSwap<World>,
@@ -76,7 +79,7 @@ pub struct Access {
     health: Health,
     pulse: Arc<Pulse>,
     rbac_feeds: OnceLock<Vec<Arc<Feed>>>,
-    /// The highest revision known to exist. About a second old.
+    /// The highest revision known to exist. As old as the last probe.
     revision: AtomicU64,
     /// The highest revision that was known before etcd was restored, else 0.
     lost_revision: AtomicU64,
@@ -102,7 +105,8 @@ impl Access {
         let access = Arc::new(Self {
             issuer,
             feeds,
-            reviews: Reviews::new(upstream, metrics.clone()),
+            reviews: Reviews::new(upstream.clone(), metrics.clone()),
+            upstream,
             views: Views::new(metrics.clone()),
             metrics,
             tasks: tasks.clone(),

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
+    authorizers::Authorizers,
     outage::{Favoured, Outage, is_failure},
     question::{Elsewhere, Question},
     views::View,
@@ -69,6 +70,7 @@ pub(super) struct Reviews {
     upstream: Upstream,
     metrics: Arc<Metrics>,
     pacer: Pacer,
+    authorizers: Authorizers,
     favoured: Favoured,
     outage: Outage,
     release: Release,
@@ -91,6 +93,7 @@ impl Reviews {
             .time_to_live(NO_OPINION_LIFE)
             .build();
         Self {
+            authorizers: Authorizers::new(upstream.clone(), metrics.clone()),
             upstream,
             metrics,
             pacer: Pacer::new(PACE),
@@ -224,6 +227,10 @@ impl Reviews {
             let request = question.attributes(verb);
             if world.index.allows(identity, &request) {
                 continue;
+            }
+            // One that has been allowed more is reviewed anyway, as the servers behind a balancer may differ.
+            if !self.favoured.contains(identity) && self.authorizers.rbac_alone_decides(identity).await {
+                break;
             }
             let scout =
                 (self.outage.is_on() && !self.favoured.contains(identity)).then(|| self.outage.scout.try_acquire());

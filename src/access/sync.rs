@@ -11,7 +11,7 @@ use std::{
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Access;
+use super::{Access, cadence::SLOW_PROBE};
 use crate::{
     api::{Status, TypeKey},
     feed::{Feed, Object, Observer, ResourceType},
@@ -82,6 +82,11 @@ impl Observer for Indexer {
     fn source_was_current(&self, at: Instant) {
         let Some(access) = self.access.upgrade() else { return };
         access.health.cache_was_current(self.feed, at, access.world().config.authorization.staleness_bound);
+    }
+
+    fn watch_length(&self) -> Option<Duration> {
+        let access = self.access.upgrade()?;
+        Some(access.health.watch_length(self.feed, access.world().config.authorization.staleness_bound))
     }
 }
 
@@ -163,42 +168,62 @@ impl Access {
     /// An API server that is cut off from etcd still answers pings, so this asks it for the current revision.
     /// Each type has a watch cache of its own, so they take turns.
     pub(super) async fn monitor(self: Arc<Self>) {
-        let (mut turn, mut swept) = (0, Instant::now());
+        let mut swept = Instant::now();
         loop {
             let bound = self.world().config.authorization.staleness_bound;
-            let asked = self.pulse.beat();
-            if let Some(revision) = self.confirm(turn).await {
-                turn = (turn + 1) % RBAC_TYPES.len();
-                if !self.is_synced() {
-                    self.note_list(revision, asked);
-                }
-                self.health.probed(asked, revision, bound);
-                self.pulse.prove(asked);
-                self.health.synced.store(true, Relaxed);
-                self.set_holding(self.is_unproven());
-                self.settle(revision, asked);
-            } else {
-                self.set_holding(true);
+            self.upstream.check_servers_every(bound / 2);
+            let now = self.pulse.beat();
+            let (feed, due) = self.health.next_probe(self.health.cadence(bound));
+            if now >= due || self.is_in_a_hurry(now) {
+                self.check(feed, now, bound).await;
             }
             if swept.elapsed() > SWEEP_INTERVAL {
                 swept = Instant::now();
                 self.forget_idle();
             }
-            let healthy_pause = (bound / 10).min(Duration::from_secs(3));
-            let retry = Duration::from_millis(if self.is_synced() { 200 } else { 20 });
-            let next = if self.is_holding() { Instant::now() + retry } else { asked + healthy_pause };
+            let cadence = self.health.cadence(bound);
+            let next = if self.is_holding() {
+                Instant::now() + Duration::from_millis(if self.is_synced() { 200 } else { 20 })
+            } else {
+                self.health.next_probe(cadence).1.min(now + cadence.brisk_pause())
+            };
             let _ = timeout_at(next, self.pulse.next_pause()).await;
         }
     }
 
-    async fn confirm(&self, turn: usize) -> Option<u64> {
+    /// Probes end a doubt, settle changes, and date those of a type in another etcd.
+    fn is_in_a_hurry(&self, now: Instant) -> bool {
+        self.is_holding()
+            || !self.feeds_are_up()
+            || !(0..RBAC_TYPES.len()).all(|feed| self.shares_revisions(feed))
+            || self.state.lock().unsettled.awaits_probe(now)
+    }
+
+    async fn check(self: &Arc<Self>, feed: usize, asked: Instant, bound: Duration) {
+        let (was_synced, was_holding) = (self.is_synced(), self.is_holding());
+        let confirmed = self.confirm(feed).await;
+        if was_synced && (was_holding || asked.elapsed() > SLOW_PROBE) {
+            self.health.note_trouble();
+        }
+        let Some(revision) = confirmed else { return self.set_holding(true) };
+        if !was_synced {
+            self.note_list(revision, asked);
+        }
+        self.health.probed(asked, revision, bound);
+        self.pulse.prove(asked);
+        self.health.synced.store(true, Relaxed);
+        self.set_holding(self.is_unproven());
+        self.settle(revision, asked);
+    }
+
+    async fn confirm(&self, feed: usize) -> Option<u64> {
         if !self.feeds_are_up() {
             return None;
         }
         if !self.is_synced() {
             try_join_all(self.rbac_feeds().iter().map(|feed| self.feeds.locate(&feed.kind))).await.ok()?;
         }
-        let revision = self.probe(turn).await.ok()?;
+        let revision = self.probe(feed).await.ok()?;
         if self.is_holding() && self.is_synced() {
             // Changes from an outage or a pause may still be on their way. Where no barrier can finish, the wait has to do.
             let barriers = join_all(self.rbac_feeds().iter().map(|feed| feed.catch_up_or_wait())).await;

@@ -74,7 +74,7 @@ impl Authenticator {
     pub fn new(upstream: Upstream, config: SharedConfig, metrics: Arc<Metrics>, tasks: &Tasks) -> anyhow::Result<Self> {
         Ok(Self {
             issuers: ArcSwap::from_pointee(Issuers::new(&config.load().authentication.jwt)?),
-            sessions: Sessions::new(MAX_SESSION_BYTES),
+            sessions: Sessions::new(MAX_SESSION_BYTES, config.load().authentication.review_interval),
             refusals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(REFUSAL_LIFE).build(),
             gate: Gate::new(),
             cluster_keys: ClusterKeys::new(upstream.clone()),

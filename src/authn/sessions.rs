@@ -40,8 +40,8 @@ impl Drop for Kept {
 }
 
 impl Sessions {
-    pub fn new(max_bytes: usize) -> Self {
-        let by_token = moka::future::Cache::builder().time_to_idle(IDLE_LIFE).build();
+    pub fn new(max_bytes: usize, review_interval: Duration) -> Self {
+        let by_token = moka::future::Cache::builder().time_to_idle(IDLE_LIFE.max(2 * review_interval)).build();
         Self { max_bytes, by_token, charges: Arc::default(), last_number: AtomicU64::new(0) }
     }
 
@@ -101,7 +101,7 @@ mod tests {
     async fn a_tenant_with_many_tokens_evicts_only_its_own() {
         let identity = Identity::new("user".into(), None, Vec::new(), BTreeMap::new()).unwrap();
         let session = Arc::new(Session::new(identity, Credential::Token("token".into()), None));
-        let sessions = Sessions::new(5 * session.bytes());
+        let sessions = Sessions::new(5 * session.bytes(), Duration::ZERO);
         for token in 0..100 {
             let tenant = if token < 2 { "quiet" } else { "greedy" };
             sessions.get_or_check([token; 32], async { Ok((tenant.into(), session.clone())) }).await.unwrap();

@@ -81,15 +81,17 @@ pub struct Authentication {
 
 impl Default for Authentication {
     fn default() -> Self {
-        Self { audience: "tenantmux".to_owned(), review_interval: Duration::from_secs(30), jwt: Vec::new() }
+        Self { audience: "tenantmux".to_owned(), review_interval: Self::DEFAULT_REVIEW_INTERVAL, jwt: Vec::new() }
     }
 }
 
 impl Authentication {
+    pub const DEFAULT_REVIEW_INTERVAL: Duration = Duration::from_secs(30);
+
     pub(super) fn read(node: &Node) -> Result<Self, ConfigError> {
         let fields = node.fields(&["audience", "reviewInterval", "jwt"])?;
-        // The upper end keeps the promise that a revoked token's streams end within a minute.
-        let review_interval = |node: &Node| node.duration(Duration::from_secs(1)..=Duration::from_secs(30));
+        // The upper end keeps a reload from switching revocation off in effect.
+        let review_interval = |node: &Node| node.duration(Duration::from_secs(1)..=Duration::from_mins(5));
         let default = Self::default();
         Ok(Self {
             audience: fields.optional("audience", Node::name)?.unwrap_or(default.audience),

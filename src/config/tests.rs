@@ -159,7 +159,7 @@ fn bad_documents_and_values_are_refused() {
         ("defaults: {unreadable: Empty}", "did you mean \"empty\"?"),
         ("authorization: {confirm: maybe}", "true or false"),
         ("authorization: {stalenessBound: 1h}", "from 2s to 5m"),
-        ("authentication: {reviewInterval: 31s}", "from 1s to 30s"),
+        ("authentication: {reviewInterval: 301s}", "from 1s to 5m"),
         ("resources: {'*': {cache: warm}}", "cannot be warm"),
         ("resources: {secrets: {}}", "\"cache\" is missing"),
         ("resources: {deployments: {cache: warm}}", "did you mean \"deployments.apps\"?"),

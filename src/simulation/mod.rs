@@ -23,6 +23,7 @@ mod informer;
 mod interest;
 mod interleavings;
 mod network;
+mod quiet;
 mod rights;
 mod scenario;
 mod server;

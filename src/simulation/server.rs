@@ -97,6 +97,10 @@ impl Server {
             ["readyz"] => return reply(StatusCode::OK, "ok".into()),
             ["api", "v1"] => return reply(StatusCode::OK, DISCOVERY.into()),
             [.., "tokenreviews"] => return review_token(&spec_of(body).await),
+            // The replicas differ, so that reads are decided both with reviews and without.
+            [.., "selfsubjectrulesreviews"] => {
+                return reply(StatusCode::CREATED, format!(r#"{{"status":{{"incomplete":{}}}}}"#, self.replica == 0));
+            }
             [.., "subjectaccessreviews"] => return self.review_access(&spec_of(body).await),
             [.., "namespaces", namespace, resource] => (namespace, resource),
             [.., resource] => ("", resource),
@@ -128,7 +132,10 @@ impl Server {
 
     fn review_access(&self, spec: &Value) -> Response<Body> {
         let asked = |name: &str| spec["resourceAttributes"][name].as_str().unwrap();
-        let (user, kind) = (User::named(spec["user"].as_str().unwrap()).unwrap(), Kind::of(asked("resource")).unwrap());
+        let Some(user) = User::named(spec["user"].as_str().unwrap()) else {
+            return reply(StatusCode::CREATED, r#"{"status":{"allowed":false}}"#.into());
+        };
+        let kind = Kind::of(asked("resource")).unwrap();
         let allowed = self.network.state().cluster.allows(user, kind, asked("namespace"), asked("name"));
         let reason = if allowed { "RBAC: allowed" } else { "" };
         reply(StatusCode::CREATED, format!(r#"{{"status":{{"allowed":{allowed},"reason":"{reason}"}}}}"#))

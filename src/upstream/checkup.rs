@@ -21,8 +21,8 @@ use crate::api::{empty_body, read_body};
 /// Also the shortest life of a connection to a sick server.
 const TICK: Duration = Duration::from_millis(500);
 const MIN_SPACING: Duration = Duration::from_secs(1);
-/// For a connection with watches, unless a feed's probe has vouched for it.
-const ROUTINE: Duration = Duration::from_secs(5);
+/// Between the checks of a connection with watches, unless a feed's probe has vouched for it.
+const MIN_ROUTINE: Duration = Duration::from_secs(5);
 /// The server gives each of its two checks of etcd 2 s, and one is enough.
 const TARGET: &str = "/readyz?exclude=etcd-readiness";
 const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
@@ -60,11 +60,12 @@ pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, setti
             continue;
         }
         let has_watches = cargo != Cargo::Calls && connection.has_downloads();
+        let routine = MIN_ROUTINE.max(*link.sightings().life.lock());
         let is_due = link.take_doubt()
             || illness.is_some()
             || checked.is_none()
             || *link.sightings().sick.lock() > checked
-            || (has_watches && checked.max(link.vouched()).is_some_and(|known| now > known + ROUTINE));
+            || (has_watches && checked.max(link.vouched()).is_some_and(|known| now > known + routine));
         if !is_due {
             continue;
         }

@@ -1,8 +1,11 @@
 //! What the users of a connection can tell it, and learn about it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use http::Response;
@@ -15,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 pub(super) struct Sightings {
     pub healthy: Mutex<Option<Instant>>,
     pub sick: Mutex<Option<Instant>>,
+    /// For how long good news of a server may stand.
+    pub life: Mutex<Duration>,
 }
 
 /// One connection, and so one API server. Each response carries its own as an extension.

@@ -63,6 +63,9 @@ impl Affinity {
 /// Carries a request, whose URI is a path and query, with the proxy's credential. The server processes it at most once.
 pub trait Transport: Send + Sync {
     fn send(&self, lane: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>>;
+
+    /// How often a server that carries watches is to show that it has etcd, if the transport checks that.
+    fn check_servers_every(&self, _interval: Duration) {}
 }
 
 #[derive(Clone)]
@@ -75,6 +78,10 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self { transport, reviews_resume: Arc::new(Mutex::new(Instant::now())) }
+    }
+
+    pub fn check_servers_every(&self, interval: Duration) {
+        self.transport.check_servers_every(interval);
     }
 
     pub async fn send_anonymous(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {

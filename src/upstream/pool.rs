@@ -222,4 +222,8 @@ impl Transport for Pool {
             lane => Box::pin(self.send_http2(lane, request)),
         }
     }
+
+    fn check_servers_every(&self, interval: Duration) {
+        *self.sightings.life.lock() = interval;
+    }
 }

@@ -152,6 +152,11 @@ impl Unsettled {
         oldest.and_then(|change| change.upgrade()).inspect(|change| change.settle(revision)).is_some()
     }
 
+    /// Whether the window of any is over.
+    pub fn awaits_probe(&self, now: Instant) -> bool {
+        self.0.iter().filter_map(Weak::upgrade).any(|change| change.deadline() <= now)
+    }
+
     /// Settles those that are due, given the `revision` of a probe that was sent at `asked`. Returns whether any was.
     ///
     /// It waits for the revision to move after the deadline, so that the current one is never refused.

@@ -29,6 +29,7 @@ struct QuietServer {
     stalls: AtomicBool,
     cache_stalls: AtomicBool,
     first_stall: Mutex<Option<Instant>>,
+    latency: Mutex<Duration>,
 }
 
 impl Transport for QuietServer {
@@ -55,7 +56,11 @@ impl Transport for QuietServer {
             }))
             .boxed_unsync(),
         };
-        Box::pin(async { Ok(Response::new(body)) })
+        let latency = *self.latency.lock();
+        Box::pin(async move {
+            sleep(latency).await;
+            Ok(Response::new(body))
+        })
     }
 }
 
@@ -82,7 +87,7 @@ async fn start() -> (Arc<QuietServer>, Arc<Access>) {
 
 #[tokio::test(start_paused = true)]
 async fn stalled_watch_cache_stops_reads_within_the_bound_wherever_the_probes_are() {
-    for offset in 0..12 {
+    for offset in 0..20 {
         let (server, access) = start().await;
         sleep(Duration::from_millis(20_000 + 500 * offset)).await;
         assert!(access.check_fresh().is_ok());
@@ -106,4 +111,20 @@ async fn stalled_watch_stops_events_and_reads_within_the_bound() {
     server.stalls.store(false, Relaxed);
     until(|| !access.is_holding()).await;
     assert!(access.check_fresh().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_turns_slow_holds_nothing_up() {
+    for offset in 0..20 {
+        let (server, access) = start().await;
+        sleep(Duration::from_millis(20_000 + 500 * offset)).await;
+        // The first slow answers make room for slower ones.
+        for millis in [1500, 1900] {
+            *server.latency.lock() = Duration::from_millis(millis);
+            for _ in 0..600 {
+                sleep(Duration::from_millis(50)).await;
+                assert!(!access.is_holding(), "with answers that take {millis} ms");
+            }
+        }
+    }
 }

@@ -53,11 +53,9 @@ fn length_of_watch(feed: &Feed, phase: Phase) -> Duration {
     let is_rbac = feed.observer.is_some();
     if feed.wants_bookmark() || (is_rbac && phase == Phase::Replaying) {
         SHORT_WATCH
-    } else if is_rbac {
-        let bound = feed.context.config.load().authorization.staleness_bound;
-        Duration::from_secs((bound.as_secs() * 6 / 10).max(1))
     } else {
-        Duration::from_secs(fastrand::u64(300..600))
+        let wanted = feed.observer.as_ref().and_then(|observer| observer.watch_length());
+        wanted.unwrap_or_else(|| Duration::from_secs(fastrand::u64(300..600)))
     }
 }
 

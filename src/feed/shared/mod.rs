@@ -44,6 +44,8 @@ pub trait Observer: Send + Sync {
     fn was_complete(&self, at: Instant);
     /// That cache had every change that was made before `at`.
     fn source_was_current(&self, at: Instant);
+    /// How soon the next watch has to end, if it cares.
+    fn watch_length(&self) -> Option<Duration>;
 }
 
 pub struct Feed {

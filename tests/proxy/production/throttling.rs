@@ -155,6 +155,8 @@ async fn rejected_reviews_wait_as_long_as_they_are_told() -> Result<()> {
         let is_cluster_wide = String::from_utf8_lossy(body).contains(r#""namespace":"""#);
         let verdict = match target.rsplit('/').next() {
             Some("tokenreviews") => of_tokens.judge(),
+            // As with a webhook authorizer, so that a merged read needs a review.
+            Some("selfsubjectrulesreviews") => Some(Verdict::Reply(201, json!({"status": {"incomplete": true}}))),
             Some("subjectaccessreviews") if is_cluster_wide => of_rights.judge(),
             _ => None,
         };

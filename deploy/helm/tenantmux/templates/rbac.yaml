@@ -42,7 +42,7 @@ rules:
     resources: [tokenreviews]
     verbs: [create]
   - apiGroups: [authorization.k8s.io]
-    resources: [subjectaccessreviews]
+    resources: [subjectaccessreviews, selfsubjectrulesreviews]
     verbs: [create]
   {{- if $allowed.anyone }}
   - apiGroups: [""]
