@@ -5,6 +5,7 @@ mod balanced;
 mod conversion;
 mod goaway;
 mod offboarding;
+mod quiet;
 mod second_etcd;
 mod support;
 mod throttling;
