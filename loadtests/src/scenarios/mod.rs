@@ -8,6 +8,7 @@ mod lists;
 mod many_watches;
 mod merged_reads;
 mod neighbours;
+mod quiet;
 mod rbac_change;
 mod share_churn;
 mod wide_reads;
@@ -80,6 +81,8 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("event-scaling", "an event's cost as other watches grow", |lab| Box::pin(fan_out::scaling(lab))),
     Scenario::new("list-scaling", "a list's cost as other tenants' objects grow", |lab| Box::pin(lists::scaling(lab))),
     Scenario::new("informer-cost", "what JSON costs a client-go informer", |lab| Box::pin(informers::client_cost(lab)))
+        .loopback_only(),
+    Scenario::new("quiet", "requests to the API server under quiet watches", |lab| Box::pin(quiet::run(lab)))
         .loopback_only(),
     Scenario::new("neighbours", "a quiet tenant beside a greedy one", |lab| Box::pin(neighbours::run(lab)))
         .proxy_only()
