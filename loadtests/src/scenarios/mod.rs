@@ -8,6 +8,7 @@ mod lists;
 mod many_watches;
 mod merged_reads;
 mod neighbours;
+mod quiet;
 mod rbac_change;
 mod share_churn;
 mod wide_reads;
@@ -92,6 +93,8 @@ pub const ALL: &[Scenario] = &[
         Box::pin(informers::client_cost(lab))
     })
     .loopback_only(),
+    Scenario::new("quiet", "requests to the API server under quiet watches", |lab| Box::pin(quiet::run(lab)))
+        .loopback_only(),
     Scenario::new("neighbours", "a quiet tenant beside a greedy one", |lab| Box::pin(neighbours::run(lab)))
         .proxy_only()
         .loopback_only(),
