@@ -23,7 +23,7 @@ cache:
   maxTypes: 500              # types held at once
   maxBytes: 2Gi              # objects and their history, over all types
   idleTimeout: 10m           # a lazy type that nobody uses for this long is freed
-  historyBytes: 32Mi         # recent events kept per type, for watches that resume
+  historyBytes: 32Mi         # recent events kept per type and encoding, for watches that resume
   watchBacklogBytes: 16Mi    # a watch that falls this far behind is closed
 
 authorization:

@@ -8,6 +8,7 @@ kind: Policy
 omitStages: [RequestReceived]
 rules:
   # Feeds and probes. Tenants' lists and watches are in the proxy's own audit log, whether it forwards them or not.
+  # Lists by somebody who has stolen the proxy's token are in no log. To see those of Secrets, put a rule for them first.
   - level: None
     users: [system:serviceaccount:tenantmux:tenantmux]
     verbs: [list, watch]

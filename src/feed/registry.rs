@@ -156,6 +156,12 @@ impl Feeds {
         (self.mode(kind) != CacheMode::Forward && *feed.kind == *kind && feed.stats().started).then_some(feed)
     }
 
+    /// Whether a watch from `revision` could be served in each encoding that has a feed.
+    pub fn all_reach_back_to(&self, kind: &ResourceType, revision: u64, share: &Share) -> bool {
+        let feeds: Vec<_> = self.with_slot(&kind.key, |slot| slot.feeds().cloned().collect());
+        feeds.iter().all(|feed| feed.kind.encoding == kind.encoding || feed.reaches_back_to(revision, share))
+    }
+
     /// The feed of `kind`, which is started if need be.
     pub async fn feed(&self, kind: &Arc<ResourceType>, demand: Demand) -> Result<Arc<Feed>, NoFeed> {
         if let Some(feed) = self.existing(kind) {

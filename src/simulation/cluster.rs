@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::rights::{Binding, Rule};
+use super::setting::GROUP;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -38,6 +38,41 @@ pub enum Spec {
     Data { colour: &'static str },
     Role(Rule),
     Binding(Binding),
+}
+
+/// Allows list and watch.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub kinds: &'static [Kind],
+    pub only_name: Option<&'static str>,
+}
+
+impl Rule {
+    pub fn members(&self) -> String {
+        let resources: Vec<_> = self.kinds.iter().map(|kind| kind.resource()).collect();
+        let names = self.only_name.as_slice();
+        format!(
+            r#""rules":[{{"verbs":["list","watch"],"apiGroups":[""],"resources":{resources:?},"resourceNames":{names:?}}}]"#
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Binding {
+    pub role_kind: Kind,
+    pub role: &'static str,
+    /// A user's name, or `GROUP`.
+    pub subject: &'static str,
+}
+
+impl Binding {
+    pub fn members(&self) -> String {
+        let Self { role_kind, role, subject } = self;
+        let kind = if *subject == GROUP { "Group" } else { "User" };
+        format!(
+            r#""roleRef":{{"kind":"{role_kind:?}","name":"{role}"}},"subjects":[{{"kind":"{kind}","name":"{subject}"}}]"#
+        )
+    }
 }
 
 /// An object as one write left it.

@@ -6,10 +6,10 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{
-    cluster::{Kind, Spec},
+    cluster::{Binding, Kind, Rule, Spec},
     network::{Break, Network, REPLICAS, millis, one_in, pending, pick},
-    rights::{Binding, GROUP, Rule, USERS},
-    scenario::{COLOURS, NAMES, NAMESPACES},
+    rights::USERS,
+    setting::{COLOURS, GROUP, NAMES, NAMESPACES},
 };
 
 const ROLES: [&str; 2] = ["first", "second"];

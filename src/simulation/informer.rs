@@ -12,7 +12,7 @@ use super::{
     client::Client,
     interest::{Interest, Objects},
     network::{Network, Steering, millis, one_in},
-    scenario::STALENESS_BOUND,
+    setting::STALENESS_BOUND,
 };
 use crate::api::{Body, read_body};
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     cluster::{Cluster, Kind, Version},
     rights::User,
-    scenario::{NAMES, NAMESPACES},
+    setting::{NAMES, NAMESPACES},
 };
 
 /// The revision of each object, by key.

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    cluster::{Kind, Spec},
+    cluster::{Binding, Kind, Rule, Spec},
     informer::{Start, Store},
     interest::Interest,
     network::{Break, Network, Steering},
-    rights::{Binding, Rule, USERS},
+    rights::USERS,
     scenario::{self, Habits},
 };
 

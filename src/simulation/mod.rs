@@ -27,6 +27,7 @@ mod quiet;
 mod rights;
 mod scenario;
 mod server;
+mod setting;
 mod watch;
 
 use std::{

@@ -2,9 +2,10 @@
 
 use tokio::time::Instant;
 
-use super::cluster::{Cluster, Kind, Spec, Version};
-
-pub const GROUP: &str = "team";
+use super::{
+    cluster::{Cluster, Kind, Spec, Version},
+    setting::GROUP,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct User {
@@ -25,41 +26,6 @@ pub const USERS: [User; 3] = [
 impl User {
     pub fn named(name: &str) -> Option<Self> {
         USERS.into_iter().find(|user| user.name == name)
-    }
-}
-
-/// Allows list and watch.
-#[derive(Clone, Debug)]
-pub struct Rule {
-    pub kinds: &'static [Kind],
-    pub only_name: Option<&'static str>,
-}
-
-impl Rule {
-    pub fn members(&self) -> String {
-        let resources: Vec<_> = self.kinds.iter().map(|kind| kind.resource()).collect();
-        let names = self.only_name.as_slice();
-        format!(
-            r#""rules":[{{"verbs":["list","watch"],"apiGroups":[""],"resources":{resources:?},"resourceNames":{names:?}}}]"#
-        )
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Binding {
-    pub role_kind: Kind,
-    pub role: &'static str,
-    /// A user's name, or `GROUP`.
-    pub subject: &'static str,
-}
-
-impl Binding {
-    pub fn members(&self) -> String {
-        let Self { role_kind, role, subject } = self;
-        let kind = if *subject == GROUP { "Group" } else { "User" };
-        format!(
-            r#""roleRef":{{"kind":"{role_kind:?}","name":"{role}"}},"subjects":[{{"kind":"{kind}","name":"{subject}"}}]"#
-        )
     }
 }
 

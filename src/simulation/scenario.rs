@@ -19,16 +19,12 @@ use super::{
     network::{Network, REPLICAS, millis, one_in, pick},
     rights::USERS,
     server::Server,
+    setting::{COLOURS, NAMESPACES, STALENESS_BOUND},
 };
 use crate::{
     access::MAX_LOG_BYTES, app::Replica, config::Config, gateway::Gateway, metrics::Metrics, upstream::Upstream,
 };
 
-pub const STALENESS_BOUND: Duration = Duration::from_secs(10);
-/// As keys these sort `a-b/`, `a/`, `b/`, unlike the names themselves.
-pub const NAMESPACES: [&str; 3] = ["a", "a-b", "b"];
-pub const NAMES: [&str; 2] = ["x", "y"];
-pub const COLOURS: [&str; 2] = ["red", "blue"];
 const INFORMERS: usize = 4;
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(120);
 

@@ -13,7 +13,8 @@ use tokio::time::sleep;
 use super::{
     cluster::{Cluster, Kind, Version},
     network::{Network, millis, pending},
-    rights::{GROUP, User},
+    rights::User,
+    setting::GROUP,
     watch,
 };
 use crate::{

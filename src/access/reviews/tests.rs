@@ -7,6 +7,7 @@ use http::{Request, Response, StatusCode};
 
 use super::*;
 use crate::{
+    access::Question,
     api::{Body, TypeKey, full_body, json_response, read_body},
     config::Config,
     feed::ResourceType,

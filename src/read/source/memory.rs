@@ -51,7 +51,8 @@ pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Op
 
 /// The feed's position, if the caller's watch could resume from it.
 pub(in crate::read) fn usable_position(read: &Read<'_>, feed: &Feed) -> Option<u64> {
-    feed.position().filter(|position| read.grant.resumable_from(*position) == *position)
+    let Read { feeds, kind, grant, .. } = read;
+    feed.position().filter(|at| grant.resumable_from(*at) == *at && feeds.all_reach_back_to(kind, *at, &grant.scope))
 }
 
 pub(super) async fn list(read: &Read<'_>, feed: &Feed, page: Page<'_>) -> Option<Listing> {

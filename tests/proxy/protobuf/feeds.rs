@@ -1,12 +1,15 @@
 //! A type's feed in protobuf, alone and beside the one in JSON.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use testbed::{PROTOBUF, Proxy, eventually};
 
 use super::{JSON, list, next, watch};
-use crate::scene::{CONFIG_MAPS, Interceptor, SOURCE, Scene, Verdict, config_maps, elements};
+use crate::scene::{CONFIG_MAPS, Flow, Interceptor, SOURCE, Scene, Verdict, config_maps, elements};
 use crate::scene::{expect_expiry, expect_status, names, revision};
+use crate::tenants::support::{await_metric, metric};
 
 async fn cached_encodings(proxy: &Proxy) -> Result<Vec<String>> {
     let status = proxy.status().await?;
@@ -61,6 +64,31 @@ async fn a_watch_follows_a_list_in_the_other_encoding_whoever_starts_its_feed() 
             assert_eq!(next(&mut events).await?, "ADDED later", "after {listed_in} with {query:?}");
         }
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_is_new_enough_for_the_other_encodings_feed_after_that_has_listed_again() -> Result<()> {
+    let scene = Scene::new().await?;
+    let (flow, is_first) = (tokio::sync::watch::Sender::new(Flow::Open), AtomicBool::new(true));
+    let gate = flow.subscribe();
+    let judge = move |target: &str, _: &[u8]| {
+        let is_gated = target.starts_with("/api/v1/podtemplates?watch") && is_first.swap(false, Relaxed);
+        if is_gated { Verdict::Gate(gate.clone()) } else { Verdict::Pass }
+    };
+    let upstream = Interceptor::start(scene.cluster, judge).await?;
+    scene.let_alice_read(&scene.a, &["podtemplates"]).await?;
+    let proxy = upstream.proxy().start(scene.cluster).await?;
+    let alice = proxy.client(&scene.alice.token);
+    let any_state = |accept| alice.get("/api/v1/podtemplates?resourceVersion=0").accept(accept);
+    for accept in [PROTOBUF, JSON] {
+        any_state(accept).send().await?.ok()?;
+    }
+
+    let (now, lists) = (scene.tick().await?, metric(&proxy, "feed_lists_total", &[]).await?);
+    flow.send_replace(Flow::Expired);
+    await_metric(&proxy, "feed_lists_total", &[], lists + 1..).await?;
+    assert!(revision(&any_state(JSON).json().await?)? >= now);
     Ok(())
 }
 
