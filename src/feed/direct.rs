@@ -202,7 +202,7 @@ impl Reader<'_> {
         let DirectRead { kind, scope, options, as_table, .. } = self.read;
         // Where most objects are filtered out here, small pages would only multiply the requests.
         let is_filtered = namespace.is_empty() && !scope.is_everything();
-        let limit = if is_filtered { PAGE_SIZE } else { self.wanted().min(PAGE_SIZE + 1) };
+        let limit = if is_filtered { PAGE_SIZE + 1 } else { self.wanted().min(PAGE_SIZE + 1) };
         format!("{}?limit={limit}{}", kind.key.path(namespace), selection(options, name, as_table))
     }
 

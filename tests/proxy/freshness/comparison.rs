@@ -113,7 +113,7 @@ async fn a_wide_table_takes_a_few_requests_and_shows_only_the_share() -> Result<
     };
     try_join_all((0..20).map(lend)).await?;
     widgets.create(&scene.b, "foreign").await?;
-    let (is_broken, whole_page) = (Arc::new(AtomicBool::new(false)), format!("{}?limit=500", widgets.all()));
+    let (is_broken, whole_page) = (Arc::new(AtomicBool::new(false)), format!("{}?limit=501", widgets.all()));
     let breaks = is_broken.clone();
     let judge = move |target: &str, _: &[u8]| {
         if breaks.load(Relaxed) && target.starts_with(&whole_page) {

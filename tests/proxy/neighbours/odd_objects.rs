@@ -110,8 +110,10 @@ async fn expect_servers_bytes(proxy: &Proxy, team: &Team, odd: &OddType, expecte
         let messages = [socket.message().await?, socket.message().await?, socket.message().await?];
         assert_eq!(managed_fields(&messages.concat()), expected, "a socket of {collection}");
     }
+    // Only the server can say what an unknown parameter means.
+    let from_upstream = format!("{}?labelSelector=odd&unknown=1", odd.everywhere);
     for accept in [PLAIN, METADATA_LIST, TABLE] {
-        let reply = client.get(&format!("{}?labelSelector=odd", odd.everywhere)).accept(accept).send().await?.ok()?;
+        let reply = client.get(&from_upstream).accept(accept).send().await?.ok()?;
         assert_eq!(reply.header(SOURCE), Some("upstream"), "{} as {accept}", odd.everywhere);
         assert_eq!(managed_fields(&reply.body), expected, "{} from upstream as {accept}", odd.everywhere);
     }
