@@ -49,7 +49,7 @@ async fn main() -> ExitCode {
 async fn run_all(options: Options) -> Result<()> {
     if options.list {
         for scenario in scenarios::ALL {
-            println!("{:16}{}", scenario.name, scenario.about);
+            println!("{:24}{}", scenario.name, scenario.about);
         }
         return Ok(());
     }

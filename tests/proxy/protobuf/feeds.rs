@@ -81,14 +81,15 @@ async fn a_list_is_new_enough_for_the_other_encodings_feed_after_that_has_listed
     let proxy = upstream.proxy().start(scene.cluster).await?;
     let alice = proxy.client(&scene.alice.token);
     let any_state = |accept| alice.get("/api/v1/podtemplates?resourceVersion=0").accept(accept);
-    for accept in [PROTOBUF, JSON] {
+    // The first feed is the one that expires.
+    for accept in [JSON, PROTOBUF] {
         any_state(accept).send().await?.ok()?;
     }
 
     let (now, lists) = (scene.tick().await?, metric(&proxy, "feed_lists_total", &[]).await?);
     flow.send_replace(Flow::Expired);
     await_metric(&proxy, "feed_lists_total", &[], lists + 1..).await?;
-    assert!(revision(&any_state(JSON).json().await?)? >= now);
+    assert!(revision(&any_state(PROTOBUF).send().await?.ok()?.decoded()?)? >= now);
     Ok(())
 }
 
