@@ -18,6 +18,14 @@ tenants:
       groups: ["system:serviceaccounts:ci", "system:serviceaccounts:ci-nightly"]
     limits: {requestsPerSecond: 50, burst: 500, concurrentLists: 100}
 
+  # Every other team's Argo CD account. Each namespace is a tenant of its own, with these limits for itself.
+  - name: teams
+    match:
+      users: ["system:serviceaccount:*:argocd"]
+    namespaces: ["{namespace}", "{namespace}-*"]
+    unreadable: empty
+    limits: {watches: 1000}
+
 resources:
   secrets: {cache: forward}          # never held in the proxy's memory
   deployments.apps: {cache: warm}    # loaded before the proxy is ready, and never freed

@@ -1,4 +1,5 @@
-//! Tenants, the unit of limits: a configured entry, else a ServiceAccount's namespace, else the user.
+//! Tenants, the unit of limits: a configured entry or one namespace of its pattern, else a ServiceAccount's
+//! namespace, else the user.
 
 use std::{
     collections::HashMap,
@@ -29,7 +30,7 @@ const TRANSITIONS: usize = 4;
 const IDLE_LIFE: Duration = Duration::from_secs(300);
 
 pub struct Tenant {
-    /// The entry's name, `namespace:NAME` or `user:NAME`. An entry's name has no colon, so they never collide.
+    /// As `Config::tenant_name` gives it.
     pub name: Arc<str>,
     pub budget: Arc<Budget>,
     requests: AtomicU64,
@@ -76,8 +77,13 @@ impl Drop for Slot {
 }
 
 impl Tenant {
-    pub fn is_configured(&self) -> bool {
-        !self.name.contains(':')
+    fn entry_name(&self) -> Option<&str> {
+        self.name.split('/').next().filter(|entry| !entry.contains(':'))
+    }
+
+    /// Its name in metrics, which only the config can choose. Several tenants may share it.
+    pub fn label(&self) -> &str {
+        self.entry_name().unwrap_or("other")
     }
 
     pub fn requests(&self) -> u64 {
@@ -118,11 +124,7 @@ impl Tenant {
 
 /// The name of the tenant that an identity belongs to.
 pub fn name_of(config: &Config, identity: &Identity) -> Arc<str> {
-    match (config.tenant_of(identity.user(), identity.groups()), identity.service_account_namespace()) {
-        (Some(entry), _) => entry.name.as_str().into(),
-        (None, Some(namespace)) => format!("namespace:{namespace}").into(),
-        (None, None) => format!("user:{}", identity.user()).into(),
-    }
+    config.tenant_name(identity)
 }
 
 #[derive(Default)]
@@ -172,7 +174,8 @@ impl Tenants {
     pub fn reconfigure(&self, config: &Config) {
         let entries: HashMap<_, _> = config.tenants.iter().map(|entry| (&*entry.name, entry)).collect();
         for tenant in &self.0 {
-            tenant.budget.set_limit(config.limits(entries.get(&*tenant.name).copied()).buffered_bytes);
+            let entry = tenant.entry_name().and_then(|name| entries.get(name).copied());
+            tenant.budget.set_limit(config.limits(entry).buffered_bytes);
         }
     }
 

@@ -73,7 +73,7 @@ impl Question {
     pub(super) fn settings(&self, config: &Config) -> Settings {
         let tenant = config.tenant_of(self.identity.user(), self.identity.groups());
         Settings {
-            narrowing: tenant.filter(|_| self.has_namespaces()).and_then(|tenant| tenant.namespaces.clone()),
+            narrowing: tenant.filter(|_| self.has_namespaces()).and_then(|tenant| tenant.narrowing(self.user())),
             wants_empty: config.unreadable(tenant) == Unreadable::Empty,
         }
     }

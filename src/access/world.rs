@@ -21,10 +21,6 @@ impl World {
 
     /// Who pays for what `identity` asks.
     pub fn tenant_of(&self, identity: &Identity) -> Arc<str> {
-        match (self.config.tenant_of(identity.user(), identity.groups()), identity.service_account_namespace()) {
-            (Some(entry), _) => entry.name.as_str().into(),
-            (None, Some(namespace)) => format!("namespace:{namespace}").into(),
-            (None, None) => format!("user:{}", identity.user()).into(),
-        }
+        self.config.tenant_name(identity)
     }
 }

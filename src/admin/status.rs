@@ -50,7 +50,7 @@ struct FeedReport {
 struct TenantReport {
     name: String,
     #[serde(skip)]
-    configured: bool,
+    label: String,
     watches: usize,
     requests: u64,
     buffered_bytes: usize,
@@ -86,7 +86,7 @@ impl Report {
         let fan_out = watchers.clone().sum::<usize>() as f64 / watchers.count().max(1) as f64;
         let tenants = services.tenants.all().into_iter().map(|tenant| TenantReport {
             name: tenant.name.to_string(),
-            configured: tenant.is_configured(),
+            label: tenant.label().to_owned(),
             watches: tenant.streams(),
             requests: tenant.requests(),
             buffered_bytes: tenant.budget.used(),
@@ -142,8 +142,7 @@ impl Report {
             lag.set(lag.get().max(feed.lag_seconds));
         }
         metrics.tenant_watches.clear();
-        let tenants =
-            self.tenants.iter().map(|it| (if it.configured { it.name.as_str() } else { "other" }, it.watches));
+        let tenants = self.tenants.iter().map(|it| (it.label.as_str(), it.watches));
         for (name, watches) in tenants.chain([("other", 0)]) {
             metrics.tenant_watches.get_or_create(&[("tenant", name.to_owned())]).inc_by(whole(watches));
         }

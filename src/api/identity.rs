@@ -50,6 +50,14 @@ impl Identity {
         Ok(Self { user, uid, groups, extra })
     }
 
+    /// A user with only the groups that follow from its name.
+    pub fn of_user(user: &str) -> Result<Self, InvalidIdentity> {
+        let of_account =
+            |(namespace, _)| ["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+        let groups = split_service_account(user).into_iter().flat_map(of_account).collect();
+        Self::new(user.to_owned(), None, groups, BTreeMap::new())
+    }
+
     pub fn user(&self) -> &str {
         &self.user
     }
@@ -80,7 +88,7 @@ fn check(part: &'static str, text: &str) -> Result<(), InvalidIdentity> {
 }
 
 /// The namespace and name in a ServiceAccount's user name. With an invalid part it is an ordinary user.
-pub(super) fn split_service_account(user: &str) -> Option<(&str, &str)> {
+pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
     let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
     (namespace.len() <= 63 && is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
 }

@@ -9,8 +9,9 @@ use std::{
 use anyhow::Context;
 
 use crate::{
+    api::Identity,
     authn::jwt::Issuers,
-    config::{Config, ShareChanges, Tenant, Unreadable},
+    config::{Config, Members, ShareChanges, Tenant, Unreadable, account_in_pattern},
 };
 
 const EXAMPLES: &str = "\
@@ -41,9 +42,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 fn summary(config: &Config) -> Result<String, fmt::Error> {
     let mut text = String::new();
     for tenant in &config.tenants {
-        let narrowing =
-            tenant.namespaces.as_ref().map_or("not narrowed".to_owned(), |only| format!("narrowed to {only}"));
-        writeln!(text, "tenant {}: users {:?}, groups {:?}, {narrowing}", tenant.name, tenant.users, tenant.groups)?;
+        let narrowing = tenant.narrowing("").map_or("not narrowed".to_owned(), |only| format!("narrowed to {only}"));
+        let (name, Members { users, groups }) = (&tenant.name, &tenant.members);
+        if tenant.members.are_patterns() {
+            writeln!(text, "tenant {name}/{{namespace}}, one for each namespace: users {users:?}, {narrowing}")?;
+        } else {
+            writeln!(text, "tenant {name}: users {users:?}, groups {groups:?}, {narrowing}")?;
+        }
         writeln!(text, "  {}", policy(config, Some(tenant)))?;
     }
     writeln!(text, "every other caller:\n  {}", policy(config, None))?;
@@ -73,30 +78,29 @@ fn policy(config: &Config, tenant: Option<&Tenant>) -> String {
     )
 }
 
-/// Users and groups that an earlier entry takes, so that naming them again has no effect.
-fn shadowed_subjects(config: &Config) -> Vec<String> {
+/// Users, groups and patterns that another entry takes, so that naming them has no effect.
+pub(super) fn shadowed_subjects(config: &Config) -> Vec<String> {
+    let entry_of = |user: &str| {
+        // In a namespace that no entry is likely to name.
+        let sample = if account_in_pattern(user).is_some() { user.replace('*', "0-0") } else { user.to_owned() };
+        let identity = Identity::of_user(&sample).ok()?;
+        config.tenant_of(identity.user(), identity.groups())
+    };
     let mut warnings = Vec::new();
     for tenant in &config.tenants {
-        let users = tenant.users.iter().map(|user| ("user", user, config.tenant_of(user, &implied_groups(user))));
-        let groups = tenant.groups.iter().map(|group| ("group", group, config.tenant_of("", slice::from_ref(group))));
+        let Members { users, groups } = &tenant.members;
+        let users = users.iter().map(|user| ("user", user, entry_of(user)));
+        let groups = groups.iter().map(|group| ("group", group, config.tenant_of("", slice::from_ref(group))));
         for (kind, subject, winner) in users.chain(groups) {
             if let Some(winner) = winner.filter(|winner| winner.name != tenant.name) {
+                let is_by_order = winner.members.are_patterns() == tenant.members.are_patterns();
+                let why = if is_by_order { "which comes first" } else { "since entries without a pattern win" };
                 let (tenant, winner) = (&tenant.name, &winner.name);
-                warnings
-                    .push(format!("tenant {tenant}: the {kind} {subject:?} belongs to {winner}, which comes first"));
+                warnings.push(format!("tenant {tenant}: the {kind} {subject:?} belongs to {winner}, {why}"));
             }
         }
     }
     warnings
-}
-
-/// The groups that follow from a user's name alone.
-fn implied_groups(user: &str) -> Vec<String> {
-    let mut groups = vec!["system:authenticated".to_owned()];
-    if let Some((namespace, _)) = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')) {
-        groups.extend(["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")]);
-    }
-    groups
 }
 
 #[cfg(test)]
@@ -122,5 +126,18 @@ mod tests {
             shadowed_subjects(&Config::parse(text.as_bytes()).unwrap()),
             [r#"tenant one: the user "system:serviceaccount:ci:bot" belongs to all, which comes first"#]
         );
+    }
+
+    #[test]
+    fn a_pattern_that_can_never_apply_is_pointed_out() {
+        let warnings = |other: &str| {
+            let teams = "{name: teams, match: {users: ['system:serviceaccount:*:argocd']}}";
+            let text = format!("tenants: [{teams}, {{name: later, match: {other}}}]");
+            shadowed_subjects(&Config::parse(text.as_bytes()).unwrap()).concat()
+        };
+        assert_eq!(warnings("{groups: ['system:serviceaccounts:ci']}"), "");
+        assert_eq!(warnings("{users: ['system:serviceaccount:ci:argocd']}"), "");
+        assert!(warnings("{users: ['system:serviceaccount:*:argocd']}").ends_with("to teams, which comes first"));
+        assert!(warnings("{groups: ['system:serviceaccounts']}").ends_with("since entries without a pattern win"));
     }
 }

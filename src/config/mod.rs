@@ -8,6 +8,7 @@ mod fields;
 mod file;
 mod jwt;
 mod limits;
+mod members;
 mod namespaces;
 mod resources;
 mod scalars;
@@ -26,15 +27,14 @@ pub use self::{
     file::ConfigFile,
     jwt::{JwtAuthenticator, PrefixedClaim},
     limits::Limits,
+    members::{Members, account_in_pattern},
     namespaces::NamespacePatterns,
     resources::CacheMode,
     settings::{Authentication, Authorization, Cache},
     tenants::{ShareChanges, Tenant, Unreadable},
 };
-use self::{
-    resources::Resources,
-    tenants::{Policy, TenantIndex},
-};
+use self::{members::MemberIndex, resources::Resources, tenants::Policy};
+use crate::api::Identity;
 
 /// The running config, replaced as a whole on a reload.
 pub type SharedConfig = Arc<ArcSwap<Config>>;
@@ -48,13 +48,14 @@ pub struct Config {
     pub authentication: Authentication,
     defaults: Policy,
     resources: Resources,
-    index: TenantIndex,
+    index: MemberIndex,
 }
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
         let text = yaml::decode(bytes)?;
-        let config = yaml::parse(&text).and_then(|root| Self::read(&root));
+        let root = yaml::parse(&text).map_err(|error| namespaces::unquoted_placeholder(&text).unwrap_or(error));
+        let config = root.and_then(|root| Self::read(&root));
         config.map_err(|error| yaml::misplaced_no_break_space(&text).unwrap_or(error))
     }
 
@@ -62,7 +63,7 @@ impl Config {
         let fields = root.fields(&["tenants", "defaults", "resources", "cache", "authorization", "authentication"])?;
         let tenants = fields.optional("tenants", tenants::read)?.unwrap_or_default();
         Ok(Self {
-            index: TenantIndex::new(&tenants),
+            index: MemberIndex::new(tenants.iter().map(|entry| &entry.members)),
             tenants,
             defaults: fields.optional("defaults", Policy::read_defaults)?.unwrap_or_default(),
             resources: fields.optional("resources", Resources::read)?.unwrap_or_default(),
@@ -76,9 +77,27 @@ impl Config {
         ConfigFile::open(path.to_owned()).map(|(_, config)| config)
     }
 
-    /// The first entry that names the user or one of the groups.
+    /// The first entry that names the user or one of the groups, else the first with a pattern that the user matches.
     pub fn tenant_of(&self, user: &str, groups: &[String]) -> Option<&Tenant> {
         self.tenants.get(self.index.first_match(user, groups)?)
+    }
+
+    /// `ENTRY`, `ENTRY/NAMESPACE` for a pattern, and without an entry `namespace:NAME` or `user:NAME`.
+    /// An entry's name has no slash or colon, so they never collide.
+    pub fn tenant_name(&self, identity: &Identity) -> Arc<str> {
+        match (self.tenant_of(identity.user(), identity.groups()), identity.service_account_namespace()) {
+            (Some(entry), Some(namespace)) if entry.members.are_patterns() => {
+                format!("{}/{namespace}", entry.name).into()
+            }
+            (Some(entry), _) => entry.name.as_str().into(),
+            (None, Some(namespace)) => format!("namespace:{namespace}").into(),
+            (None, None) => format!("user:{}", identity.user()).into(),
+        }
+    }
+
+    /// The namespaces that the identity's cluster-wide views are confined to.
+    pub fn narrowing(&self, identity: &Identity) -> Option<NamespacePatterns> {
+        self.tenant_of(identity.user(), identity.groups())?.narrowing(identity.user())
     }
 
     pub fn limits(&self, tenant: Option<&Tenant>) -> Limits {

@@ -1,11 +1,12 @@
-//! The configured tenants, and which of them a caller belongs to.
+//! The entries of `tenants`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::{
     error::ConfigError,
     fields::Fields,
     limits::LimitOverrides,
+    members::Members,
     namespaces::{NamespacePatterns, is_dns_label},
     yaml::Node,
 };
@@ -14,10 +15,18 @@ use super::{
 pub struct Tenant {
     /// A unique DNS label, and never `other`.
     pub name: String,
-    pub users: Vec<String>,
-    pub groups: Vec<String>,
-    pub namespaces: Option<NamespacePatterns>,
+    pub members: Members,
+    /// As written, so perhaps with `{namespace}`.
+    pub(super) namespaces: Option<NamespacePatterns>,
     pub(super) policy: Policy,
+}
+
+impl Tenant {
+    /// Its `namespaces` for a `user` that it matches. For any other text, `{namespace}` stays in them.
+    pub fn narrowing(&self, user: &str) -> Option<NamespacePatterns> {
+        let written = self.namespaces.as_ref()?;
+        Some(self.members.namespace_of(user).map_or_else(|| written.clone(), |home| written.filled_with(home)))
+    }
 }
 
 /// The answer to a cluster-wide read of a type that the caller may read nowhere.
@@ -67,9 +76,9 @@ pub(super) fn read(node: &Node) -> Result<Vec<Tenant>, ConfigError> {
     node.list(|entry| {
         let fields = entry.fields(&["name", "match", "namespaces", "unreadable", "shareChanges", "limits"])?;
         let name = fields.required("name", |node| read_name(node, &mut names))?;
-        let (users, groups) = fields.required("match", read_match)?;
-        let namespaces = fields.optional("namespaces", NamespacePatterns::read)?;
-        Ok(Tenant { name, users, groups, namespaces, policy: Policy::read(&fields)? })
+        let members = fields.required("match", Members::read)?;
+        let namespaces = fields.optional("namespaces", |node| NamespacePatterns::read(node, members.are_patterns()))?;
+        Ok(Tenant { name, members, namespaces, policy: Policy::read(&fields)? })
     })
 }
 
@@ -83,48 +92,4 @@ fn read_name(node: &Node, taken: &mut HashSet<String>) -> Result<String, ConfigE
         return Err(node.error(format!("there is already a tenant called {name:?}")));
     }
     Ok(name)
-}
-
-fn read_match(node: &Node) -> Result<(Vec<String>, Vec<String>), ConfigError> {
-    let fields = node.fields(&["users", "groups"])?;
-    let users = fields.optional("users", |node| node.list(read_subject))?.unwrap_or_default();
-    let groups = fields.optional("groups", |node| node.list(read_subject))?.unwrap_or_default();
-    if users.is_empty() && groups.is_empty() {
-        return Err(node.error("matches nobody; name at least one user or group"));
-    }
-    Ok((users, groups))
-}
-
-fn read_subject(node: &Node) -> Result<String, ConfigError> {
-    let name = node.name()?;
-    if name.contains('*') {
-        return Err(node.error(format!(
-            "{name:?} is not a pattern, as users and groups match exactly; \
-             the group system:serviceaccounts:NAMESPACE holds all of a namespace's accounts"
-        )));
-    }
-    Ok(name)
-}
-
-/// For each user and group, the position of the first tenant that names it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct TenantIndex {
-    users: HashMap<String, usize>,
-    groups: HashMap<String, usize>,
-}
-
-impl TenantIndex {
-    pub fn new(tenants: &[Tenant]) -> Self {
-        let mut index = Self::default();
-        // Backwards, so that earlier entries overwrite later ones.
-        for (position, tenant) in tenants.iter().enumerate().rev() {
-            index.users.extend(tenant.users.iter().map(|user| (user.clone(), position)));
-            index.groups.extend(tenant.groups.iter().map(|group| (group.clone(), position)));
-        }
-        index
-    }
-
-    pub fn first_match(&self, user: &str, groups: &[String]) -> Option<usize> {
-        groups.iter().filter_map(|group| self.groups.get(group)).chain(self.users.get(user)).min().copied()
-    }
 }

@@ -1,3 +1,5 @@
+mod patterns;
+
 use std::{fmt::Write, fs, time::Duration};
 
 use proptest::prelude::*;
@@ -68,7 +70,7 @@ fn settings_are_inherited_one_by_one_and_a_rate_brings_its_own_burst() {
 
 #[test]
 fn namespaces_match_by_name_or_prefix() {
-    let patterns = parse(TENANTS).tenants[0].namespaces.clone().unwrap();
+    let patterns = parse(TENANTS).tenants[0].narrowing("alice").unwrap();
     for (namespace, expected) in [("team-a", true), ("team-a-dev", true), ("team-ab", false), ("x-team-a", false)] {
         assert_eq!(patterns.matches(namespace), expected, "{namespace}");
     }

@@ -48,7 +48,7 @@ fn shares() -> impl Strategy<Value = (Share, Set)> {
 
 fn starting_with_a() -> NamespacePatterns {
     let config = Config::parse(b"tenants: [{name: t, match: {users: [u]}, namespaces: ['a*']}]").unwrap();
-    config.tenants[0].namespaces.clone().unwrap()
+    config.tenants[0].narrowing("").unwrap()
 }
 
 #[test]

@@ -129,8 +129,7 @@ impl Lease {
     /// A forwarded cluster-wide watch has no view to compare, so any change to its tenant's narrowing ends it.
     pub(in crate::access) fn reconsider_narrowing(&self, configs: [&Config; 2]) {
         if self.right().is_some_and(Right::is_cluster_wide_watch) {
-            let (user, groups) = (self.identity.user(), self.identity.groups());
-            let [before, now] = configs.map(|config| config.tenant_of(user, groups)?.namespaces.as_ref());
+            let [before, now] = configs.map(|config| config.narrowing(&self.identity));
             if before != now {
                 self.end();
             }

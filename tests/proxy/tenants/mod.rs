@@ -9,6 +9,7 @@ mod kubeconfig;
 mod limits;
 mod logins;
 mod oidc;
+mod patterns;
 mod reload;
 mod streams;
 pub mod support;
