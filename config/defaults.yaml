@@ -35,5 +35,7 @@ authentication:
   reviewInterval: 30s        # how long a TokenReview's answer is trusted
   jwt: []                    # see oidc.yaml
 
+forwarding: impersonate      # or token: requests go on with their caller's own token
+
 # Keep the last line: a reload then refuses any file that was cut short before it.
 ...

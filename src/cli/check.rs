@@ -11,7 +11,7 @@ use anyhow::Context;
 use crate::{
     api::Identity,
     authn::jwt::Issuers,
-    config::{Config, Members, ShareChanges, Tenant, Unreadable, account_in_pattern},
+    config::{Config, Forwarding, Members, ShareChanges, Tenant, Unreadable, account_in_pattern},
 };
 
 const EXAMPLES: &str = "\
@@ -57,6 +57,9 @@ fn summary(config: &Config) -> Result<String, fmt::Error> {
     }
     for issuer in &config.authentication.jwt {
         writeln!(text, "issuer {}: audiences {:?}", issuer.url, issuer.audiences)?;
+    }
+    if config.forwarding == Forwarding::Token {
+        writeln!(text, "forwarding: with each caller's own token")?;
     }
     Ok(text)
 }

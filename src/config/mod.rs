@@ -30,7 +30,7 @@ pub use self::{
     members::{Members, account_in_pattern},
     namespaces::NamespacePatterns,
     resources::CacheMode,
-    settings::{Authentication, Authorization, Cache},
+    settings::{Authentication, Authorization, Cache, Forwarding},
     tenants::{ShareChanges, Tenant, Unreadable},
 };
 use self::{members::MemberIndex, resources::Resources, tenants::Policy};
@@ -46,6 +46,7 @@ pub struct Config {
     pub cache: Cache,
     pub authorization: Authorization,
     pub authentication: Authentication,
+    pub forwarding: Forwarding,
     defaults: Policy,
     resources: Resources,
     index: MemberIndex,
@@ -60,7 +61,15 @@ impl Config {
     }
 
     fn read(root: &yaml::Node) -> Result<Self, ConfigError> {
-        let fields = root.fields(&["tenants", "defaults", "resources", "cache", "authorization", "authentication"])?;
+        let fields = root.fields(&[
+            "tenants",
+            "defaults",
+            "resources",
+            "cache",
+            "authorization",
+            "authentication",
+            "forwarding",
+        ])?;
         let tenants = fields.optional("tenants", tenants::read)?.unwrap_or_default();
         Ok(Self {
             index: MemberIndex::new(tenants.iter().map(|entry| &entry.members)),
@@ -70,6 +79,7 @@ impl Config {
             cache: fields.optional("cache", Cache::read)?.unwrap_or_default(),
             authorization: fields.optional("authorization", Authorization::read)?.unwrap_or_default(),
             authentication: fields.optional("authentication", Authentication::read)?.unwrap_or_default(),
+            forwarding: fields.optional("forwarding", Forwarding::read)?.unwrap_or_default(),
         })
     }
 

@@ -1,4 +1,4 @@
-//! The sections that apply to the whole proxy: `cache`, `authorization` and `authentication`.
+//! The sections that apply to the whole proxy: `cache`, `authorization`, `authentication` and `forwarding`.
 
 use std::time::Duration;
 
@@ -98,5 +98,21 @@ impl Authentication {
             review_interval: fields.optional("reviewInterval", review_interval)?.unwrap_or(default.review_interval),
             jwt: fields.optional("jwt", jwt::read)?.unwrap_or_default(),
         })
+    }
+}
+
+/// How a request goes to the API server as its caller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Forwarding {
+    /// With the proxy's credential and `Impersonate-*` headers.
+    #[default]
+    Impersonate,
+    /// With the caller's own token, and no credential of the proxy's.
+    Token,
+}
+
+impl Forwarding {
+    pub(super) fn read(node: &Node) -> Result<Self, ConfigError> {
+        node.choice(&[("impersonate", Self::Impersonate), ("token", Self::Token)])
     }
 }
