@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
 use crate::api::{
     ContinueToken, FieldSelector, Form, IncludeObject, LabelSelector, Query, ReadOptions, RequestInfo, escape,
-    impersonation, negotiate, strip_tenant_prefix,
+    impersonation, negotiate, strip_prefixes,
 };
 pub use crate::feed::{
     checks::{cached_object, list_body, watch_stream},
@@ -14,7 +14,7 @@ pub use crate::feed::{
 /// A path and query.
 pub fn request_target(data: &[u8]) {
     let target = String::from_utf8_lossy(data);
-    let stripped = strip_tenant_prefix(&target);
+    let stripped = without_prefixes(&target);
     let (path, query) = stripped.split_once('?').unwrap_or((stripped, ""));
     let query = Query::parse(query);
     let respelled: Vec<_> = query.pairs().map(|(key, value)| format!("{}={}", escape(key), escape(value))).collect();
@@ -35,6 +35,26 @@ pub fn request_target(data: &[u8]) {
         let own = RequestInfo::classify(&Method::GET, &own_path, &query).map(|info| info.attributes);
         assert_eq!(own.as_ref(), Some(request), "the proxy's own path for this collection means another");
     }
+}
+
+fn without_prefixes(target: &str) -> &str {
+    let (prefix, rest) = strip_prefixes(target);
+    assert!(rest == "/" || target.ends_with(rest), "what is left was not sent");
+    let Ok(prefix) = prefix else { return rest };
+    assert!(!rest.starts_with("/as/"), "an /as/ would go upstream");
+    let hops = impersonation::hops(prefix, &HeaderMap::new()).expect("a prefix makes a valid header");
+    assert_eq!(hops.len(), usize::from(prefix.is_some()));
+    for hop in hops {
+        let [need] = &hop.needs[..] else { panic!("a prefix needs exactly one right") };
+        assert_eq!((need.verb, &*need.kind.resource), ("impersonate", "serviceaccounts"));
+        assert_eq!(hop.target.user(), format!("system:serviceaccount:{}:{}", need.namespace, need.name));
+        let segments: Vec<_> = target.split('?').next().unwrap_or_default().split('/').collect();
+        let (["", "as", namespace, name, ..] | ["", "t", _, "as", namespace, name, ..]) = segments[..] else {
+            panic!("an account was read from outside the prefix");
+        };
+        assert_eq!((namespace, name), (&*need.namespace, &*need.name), "the account is not the one that was spelled");
+    }
+    rest
 }
 
 /// A label selector or a field selector.

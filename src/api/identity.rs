@@ -90,7 +90,11 @@ fn check(part: &'static str, text: &str) -> Result<(), InvalidIdentity> {
 /// The namespace and name in a ServiceAccount's user name. With an invalid part it is an ordinary user.
 pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
     let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-    (namespace.len() <= 63 && is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
+    is_service_account(namespace, name).then_some((namespace, name))
+}
+
+pub(super) fn is_service_account(namespace: &str, name: &str) -> bool {
+    namespace.len() <= 63 && is_dns_label(namespace) && is_dns_subdomain(name)
 }
 
 fn is_dns_label(text: &str) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
-use super::{Attributes, Identity, Status, TypeKey, identity::split_service_account};
+use super::{Account, Attributes, Identity, Status, TypeKey, identity::split_service_account};
 
 const USER: HeaderName = HeaderName::from_static("impersonate-user");
 const GROUP: HeaderName = HeaderName::from_static("impersonate-group");
@@ -14,6 +14,7 @@ const EXTRA_PREFIX: &str = "impersonate-extra-";
 pub(super) const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
 /// Whom a caller asks to be, and the rights that it needs for that.
+#[derive(Clone)]
 pub struct Impersonation {
     pub target: Identity,
     pub needs: Vec<Attributes>,
@@ -21,6 +22,13 @@ pub struct Impersonation {
 
 pub fn is_header(name: &HeaderName) -> bool {
     name.as_str().starts_with("impersonate-")
+}
+
+/// The hop of a request's `/as/` prefix, and then that of its headers.
+pub fn hops(prefix: Option<Account<'_>>, headers: &HeaderMap) -> Result<Vec<Impersonation>, Status> {
+    let user = prefix.map(|account| HeaderValue::try_from(account.user())).transpose().map_err(Status::bad_request)?;
+    let by_prefix = user.map(|user| HeaderMap::from_iter([(USER, user)]));
+    by_prefix.iter().chain([headers]).filter_map(|headers| requested(headers).transpose()).collect()
 }
 
 pub fn requested(headers: &HeaderMap) -> Result<Option<Impersonation>, Status> {
@@ -79,11 +87,15 @@ fn need(group: &str, resource: &str, name: &str) -> Attributes {
     Attributes { name: name.to_owned(), ..Attributes::new("impersonate", TypeKey::new(group, "v1", resource)) }
 }
 
-/// Makes `headers` speak for `identity` and nobody else.
-pub fn apply(identity: &Identity, headers: &mut HeaderMap) -> Result<(), http::Error> {
+pub fn remove(headers: &mut HeaderMap) {
     for name in headers.keys().filter(|name| is_header(name)).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
+}
+
+/// Makes `headers` speak for `identity` and nobody else.
+pub fn apply(identity: &Identity, headers: &mut HeaderMap) -> Result<(), http::Error> {
+    remove(headers);
     let value = |text: &str| HeaderValue::from_bytes(text.as_bytes());
     headers.try_insert(USER, value(identity.user())?)?;
     if let Some(uid) = identity.uid() {

@@ -71,13 +71,16 @@ impl Attributes {
         Self { verb, kind, subresource: String::new(), namespace: String::new(), name: String::new() }
     }
 
-    /// A request for something that is no resource, such as discovery.
-    pub fn of_path(method: &Method, path: &str) -> Self {
+    /// Without `info`, a request for something that is no resource, such as discovery.
+    pub fn of_request(method: &Method, path: &str, info: Option<&RequestInfo>) -> Self {
+        if let Some(info) = info {
+            return info.attributes.clone();
+        }
         let name = percent_decode_str(path).decode_utf8_lossy().into_owned();
         Self { name, ..Self::new(non_resource_verb(method), TypeKey::new("", "", "")) }
     }
 
-    /// Only for such a request. No segment of a resource's path can hold a slash.
+    /// Only for what is no resource. No segment of a resource's path can hold a slash.
     pub fn path(&self) -> Option<&str> {
         (self.kind.resource.is_empty() && self.name.starts_with('/')).then_some(&self.name)
     }
@@ -185,15 +188,5 @@ fn verb_of(method: &Method) -> &'static str {
         Method::PATCH => "patch",
         Method::DELETE => "delete",
         _ => "",
-    }
-}
-
-/// Takes `/t/NAME` off a path and query. The name only makes URLs distinct; it is never an identity.
-pub fn strip_tenant_prefix(target: &str) -> &str {
-    let Some(rest) = target.strip_prefix("/t/") else { return target };
-    match rest.find(['/', '?']) {
-        Some(0) => target,
-        Some(end) if rest[end..].starts_with('/') => &rest[end..],
-        _ => "/",
     }
 }

@@ -43,6 +43,8 @@ pub struct Record {
     pub source: IpAddr,
     pub user_agent: Box<str>,
     pub caller: Option<Arc<Identity>>,
+    /// The account of an `/as/` prefix, if it has impersonated somebody in turn.
+    pub via: Option<Arc<Identity>>,
     pub impersonated: Option<Arc<Identity>>,
     pub code: u16,
     /// The tenant whose events these are, should some have to be dropped.

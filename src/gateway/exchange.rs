@@ -44,7 +44,8 @@ pub(super) struct Exchange {
     object: Option<Attributes>,
     session: Option<Arc<Session>>,
     on_connection: Option<OpenRequest>,
-    impersonation_needs: Vec<Attributes>,
+    /// Each right to impersonate that the request rests on, with its holder.
+    impersonation_needs: Vec<(Arc<Identity>, Attributes)>,
     began: Instant,
     supervision: Option<u64>,
     gauge: Option<Raised>,
@@ -68,6 +69,7 @@ impl Exchange {
             source: peer.address,
             user_agent: brief::text(text(header::USER_AGENT, usize::MAX)).into(),
             caller: None,
+            via: None,
             impersonated: None,
             code: UNANSWERED,
             account: None,
@@ -98,10 +100,14 @@ impl Exchange {
         self.session = Some(session);
     }
 
-    pub fn impersonating(&mut self, target: Arc<Identity>, tenant: Arc<str>, needs: Vec<Attributes>) {
+    pub fn impersonating(&mut self, target: Arc<Identity>, tenant: Arc<str>) {
         self.record.account = Some(tenant);
-        self.record.impersonated = Some(target);
-        self.impersonation_needs = needs;
+        self.record.via = self.record.impersonated.replace(target);
+    }
+
+    /// A stream ends when `holder` loses one of these rights.
+    pub fn rests_on(&mut self, holder: &Arc<Identity>, rights: Vec<Attributes>) {
+        self.impersonation_needs.extend(rights.into_iter().map(|right| (holder.clone(), right)));
     }
 
     fn is_stream(&self) -> bool {
@@ -142,11 +148,9 @@ impl Exchange {
         if self.is_stream() && (code.is_success() || code.is_informational() || from_workload) {
             let gauge = if self.is_forwarded() { &metrics.forwarded_streams } else { &metrics.watches };
             self.gauge = Some(Raised::new(gauge));
-            if let Some(caller) = &self.record.caller {
-                let needs = std::mem::take(&mut self.impersonation_needs).into_iter();
-                self.holdings.leases.extend(needs.map(|need| {
-                    self.overseers.access.lease_right(caller, need, Box::default(), &self.holdings.control)
-                }));
+            for (holder, need) in std::mem::take(&mut self.impersonation_needs) {
+                let lease = self.overseers.access.lease_right(&holder, need, Box::default(), &self.holdings.control);
+                self.holdings.leases.push(lease);
             }
             self.holdings.leases.shrink_to_fit();
             supervised.session = self.session.take();
@@ -207,6 +211,7 @@ impl Exchange {
         let scope = self.holdings.scope.as_ref().map(|scope| brief::json(&**scope)).unwrap_or_default();
         let notes = [
             ("tenantmux/tenant", self.tenant.as_ref().map_or("", |tenant| &*tenant.name)),
+            ("tenantmux/via", self.record.via.as_ref().map_or("", |account| account.user())),
             ("tenantmux/source", self.holdings.route.as_str()),
             ("tenantmux/forwarded-because", self.holdings.route.why_forwarded().map_or("", Why::as_str)),
             ("tenantmux/scope", &scope),

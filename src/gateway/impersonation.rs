@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::exchange::Exchange;
 use crate::{
     access::Access,
     api::{Attributes, Identity, Status, impersonation::Impersonation},
     config::SharedConfig,
-    tenants::Tenants,
+    tenants::{self, Tenants},
 };
 
 /// The first release that has constrained impersonation on by default.
@@ -16,39 +17,67 @@ pub(super) struct Impersonator<'a> {
     pub access: &'a Access,
     pub tenants: &'a Tenants,
     pub config: &'a SharedConfig,
-    pub caller: &'a Arc<Identity>,
+    pub request: &'a Attributes,
 }
 
 impl Impersonator<'_> {
-    /// Returns the way in which the caller may make `request` as the user that it has `asked` for.
-    pub async fn authorize(&self, asked: Impersonation, request: &Attributes) -> Result<Impersonation, Status> {
-        let by_rbac = |way: &Impersonation| way.needs.iter().all(|need| self.access.rbac_allows(self.caller, need));
-        let mut constrained = asked.constrained(self.caller, request);
+    /// Authorizes each hop for the identity that the one before has led to, and returns the last identity.
+    pub async fn follow(
+        &self,
+        caller: &Arc<Identity>,
+        hops: &[Impersonation],
+        exchange: &mut Exchange,
+    ) -> Result<Arc<Identity>, Status> {
+        let mut identity = caller.clone();
+        for (index, asked) in hops.iter().enumerate() {
+            // A constrained right covers only the actions that it names, and impersonating is never one of them.
+            let is_last = index + 1 == hops.len();
+            let way = if is_last { self.any_way(&identity, asked).await } else { self.plain(&identity, asked).await }?;
+            exchange.rests_on(&identity, way.needs);
+            identity = Arc::new(way.target);
+            exchange.impersonating(identity.clone(), tenants::name_of(&self.config.load(), &identity));
+        }
+        Ok(identity)
+    }
+
+    /// Returns the way in which `holder` may make the request as the user that it has `asked` for.
+    async fn any_way(&self, holder: &Arc<Identity>, asked: &Impersonation) -> Result<Impersonation, Status> {
+        let by_rbac = |way: &Impersonation| way.needs.iter().all(|need| self.access.rbac_allows(holder, need));
+        let mut constrained = asked.constrained(holder, self.request);
         // Where the old verb is sure to do, the others matter only if they make a node a member of its group.
-        if by_rbac(&asked) {
+        if by_rbac(asked) {
             constrained.retain(|way| way.target != asked.target && by_rbac(way));
         }
         if !constrained.is_empty() && self.access.server_is_at_least(CONSTRAINED_SINCE).await? {
             for way in constrained {
-                if self.first_refused(&way).await?.is_none() {
+                if self.first_refused(holder, &way).await?.is_none() {
                     return Ok(way);
                 }
             }
         }
-        match self.first_refused(&asked).await? {
-            Some(need) => Err(Status::forbidden(self.caller.user(), need, None)),
-            None => Ok(asked),
+        self.plain(holder, asked).await
+    }
+
+    /// By the verb `impersonate` alone.
+    async fn plain(&self, holder: &Arc<Identity>, asked: &Impersonation) -> Result<Impersonation, Status> {
+        match self.first_refused(holder, asked).await? {
+            Some(need) => Err(Status::forbidden(holder.user(), need, None)),
+            None => Ok(asked.clone()),
         }
     }
 
-    async fn first_refused<'w>(&self, way: &'w Impersonation) -> Result<Option<&'w Attributes>, Status> {
+    async fn first_refused<'w>(
+        &self,
+        holder: &Arc<Identity>,
+        way: &'w Impersonation,
+    ) -> Result<Option<&'w Attributes>, Status> {
         for need in &way.needs {
-            let asking = Box::pin(self.access.allows(self.caller, need));
-            let allowed = if self.access.rbac_allows(self.caller, need) {
+            let asking = Box::pin(self.access.allows(holder, need));
+            let allowed = if self.access.rbac_allows(holder, need) {
                 asking.await?
             } else {
-                // This takes a review, which the caller must pay for itself.
-                let tenant = self.tenants.admit(&self.config.load(), self.caller)?;
+                // This takes a review, which the holder must pay for itself.
+                let tenant = self.tenants.admit(&self.config.load(), holder)?;
                 tenant.on_proxys_account(asking).await?
             };
             if !allowed {

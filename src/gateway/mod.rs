@@ -9,7 +9,7 @@ mod supervisor;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response, request::Parts};
+use http::{Request, Response};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, field::Empty};
 
@@ -21,7 +21,11 @@ use self::{
 };
 use crate::{
     access::Access,
-    api::{Attributes, Body, Identity, Query, RequestInfo, Status, impersonation::requested, strip_tenant_prefix},
+    api::{
+        Attributes, Body, Identity, Query, RequestInfo, Status,
+        impersonation::{Impersonation, hops},
+        strip_prefixes,
+    },
     audit::AuditLog,
     authn::Authenticator,
     call::{Call, Holdings, Route, Why},
@@ -105,7 +109,7 @@ impl Gateway {
 
     async fn respond(self: Arc<Self>, request: Request<Body>, peer: Arc<Peer>) -> Response<Body> {
         let (parts, body) = request.into_parts();
-        let target = strip_tenant_prefix(parts.uri.path_and_query().map_or("", |target| target.as_str()));
+        let (prefix, target) = strip_prefixes(parts.uri.path_and_query().map_or("", |target| target.as_str()));
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let query = Query::parse(query);
         let info = RequestInfo::classify(&parts.method, path, &query);
@@ -121,12 +125,19 @@ impl Gateway {
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
             let caller = session.identity.clone();
             exchange.authenticated(session, tenants::name_of(&self.config.load(), &caller), &peer);
-            let identity = self.impersonate(&caller, &parts, (path, info.as_ref()), &mut exchange).await?;
+            let prefix = prefix?;
+            let hops = hops(prefix, &parts.headers)?;
+            let request = || Attributes::of_request(&parts.method, path, info.as_ref());
+            let identity = self.impersonate(&caller, &hops, request, &mut exchange).await?;
             let tenant = self.tenants.admit(&self.config.load(), &identity)?;
             exchange.tenant = Some(tenant.clone());
             let (parts, query, info, peer) = (&parts, &query, info.as_ref(), &peer);
             let call = Call { parts, target, query, info, identity, tenant, peer, audit_id };
-            self.dispatch(&call, path, body, &mut exchange.holdings).await
+            let mut response = self.dispatch(&call, path, body, &mut exchange.holdings).await?;
+            if let Some(account) = prefix {
+                account.keep_in_redirect(response.headers_mut());
+            }
+            Ok(response)
         };
         let outcome = outcome.instrument(span.clone()).await;
         span.in_scope(|| exchange.finish(outcome))
@@ -164,17 +175,15 @@ impl Gateway {
     async fn impersonate(
         &self,
         caller: &Arc<Identity>,
-        parts: &Parts,
-        (path, info): (&str, Option<&RequestInfo>),
+        hops: &[Impersonation],
+        request: impl FnOnce() -> Attributes,
         exchange: &mut Exchange,
     ) -> Result<Arc<Identity>, Status> {
-        let Some(asked) = requested(&parts.headers)? else { return Ok(caller.clone()) };
-        let request = info.map_or_else(|| Attributes::of_path(&parts.method, path), |info| info.attributes.clone());
-        let impersonator = Impersonator { access: &self.access, tenants: &self.tenants, config: &self.config, caller };
-        let requested = Box::pin(impersonator.authorize(asked, &request)).await?;
-        let target = Arc::new(requested.target);
-        exchange.impersonating(target.clone(), tenants::name_of(&self.config.load(), &target), requested.needs);
-        Ok(target)
+        if hops.is_empty() {
+            return Ok(caller.clone());
+        }
+        let (access, tenants, config, request) = (&*self.access, &*self.tenants, &self.config, &request());
+        Box::pin(Impersonator { access, tenants, config, request }.follow(caller, hops, exchange)).await
     }
 }
 

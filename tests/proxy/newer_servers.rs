@@ -5,6 +5,7 @@ use serde_json::json;
 use testbed::{Client, Next, Rule, Subject, eventually, unique};
 use tokio::sync::watch;
 
+use crate::identity::prefix::{allow, under};
 use crate::scene::{CONFIG_MAPS, Flow, Interceptor, SOURCE, Scene, Verdict, config_maps, expect_status, names};
 
 fn version(minor: &str) -> Verdict {
@@ -82,11 +83,17 @@ async fn constrained_impersonation_allows_only_its_own_actions_from_1_36() -> Re
         assert!(expect_status(&refused.send().await?, 403)?.contains("cannot impersonate resource"));
     }
 
+    // A prefix is one more spelling, but a constrained right does not lend Bob's own right to impersonate.
+    allow(&scene, bob, alice).await?;
+    assert_eq!(names(&client.get(&under(bob, &config_maps(b))).json().await?), ["of-b"]);
+    let on_top = client.get(&under(bob, &config_maps(b))).header("impersonate-user", alice.user_name());
+    assert!(expect_status(&on_top.send().await?, 403)?.contains("\"bob\" is forbidden"));
+
     let padded = format!("{}?watch=1{}", config_maps(b), "&".repeat(10_000));
     assert!(expect_status(&as_bob(&client, &padded).send().await?, 400)?.contains("parameters"));
     let reviews = upstream.seen("subjectaccessreviews").len();
     let long_group = format!("/apis/{}/v1/things", "g".repeat(1000));
-    let bobs_own = proxy.client(&bob.token).get(&long_group).header("impersonate-user", alice.user_name());
+    let bobs_own = proxy.client(&bob.token).get(&long_group).header("impersonate-user", "carol");
     expect_status(&bobs_own.send().await?, 403)?;
     assert_eq!(upstream.seen("subjectaccessreviews").len(), reviews + 1, "only the old verb is reviewed");
 

@@ -2,5 +2,6 @@
 
 mod headers;
 mod options;
+mod prefixes;
 mod requests;
 mod selectors;

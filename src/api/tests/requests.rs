@@ -2,7 +2,7 @@ use http::Method;
 use proptest::sample::select;
 
 use crate::{
-    api::{Attributes, Query, RequestInfo, strip_tenant_prefix},
+    api::{Attributes, Query, RequestInfo},
     fuzzing,
     properties::{for_all, words},
 };
@@ -92,21 +92,16 @@ fn queries_are_decoded_once_and_odd_pairs_are_flagged() {
 }
 
 #[test]
-fn a_tenant_prefix_is_stripped_once() {
-    for (target, expected) in [
-        ("/t/a/api/v1/pods?x=/y", "/api/v1/pods?x=/y"),
-        ("/t/a/t/b/api", "/t/b/api"),
-        ("/t/a", "/"),
-        ("/t//api", "/t//api"),
-        ("/team/api", "/team/api"),
-    ] {
-        assert_eq!(strip_tenant_prefix(target), expected);
-    }
-}
-
-#[test]
 fn any_target_has_one_meaning() {
-    let roots = select(&["/api/v1", "/apis/apps/v1", "/api/v1/watch", "/api/v1/namespaces/a", "/t/a/api/v1", ""]);
+    let roots = select(&[
+        "/api/v1",
+        "/apis/apps/v1",
+        "/api/v1/watch",
+        "/api/v1/namespaces/a",
+        "/t/a/api/v1",
+        "/as/a/b/api/v1",
+        "",
+    ]);
     let segments =
         &["namespaces", "pods", "pods", "a", "watch", "proxy", "status", "", "..", "a%2Fb", "%", "%70ods", "é"];
     let pairs = &[

@@ -10,11 +10,11 @@ use super::support::{CONFIG_MAPS, Team, expect_end, follow, reloading, resume, r
 
 const LOG: &str = "audit.jsonl";
 
-async fn audited(cluster: &ControlPlane) -> Result<Proxy> {
+pub async fn audited(cluster: &ControlPlane) -> Result<Proxy> {
     crate::proxy().flags(["--audit-log", LOG, "--log-level", "trace"]).start(cluster).await
 }
 
-async fn logged(proxy: &Proxy, id: Option<&str>, stage: &str) -> Result<Value> {
+pub async fn logged(proxy: &Proxy, id: Option<&str>, stage: &str) -> Result<Value> {
     let id = id.context("the response has no Audit-ID")?;
     eventually(&format!("{stage} of {id}"), || async {
         let log = fs::read_to_string(proxy.dir().join(LOG))?;

@@ -1,6 +1,6 @@
 //! Onboarding, limiting, debugging and offboarding tenants.
 
-mod audit;
+pub mod audit;
 mod authorizers;
 mod certificates;
 mod check;
