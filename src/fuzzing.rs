@@ -132,4 +132,8 @@ pub fn impersonation_headers(data: &[u8]) {
         let upstream = impersonation::requested(&headers).ok().flatten().map(|it| it.target);
         assert_eq!(upstream.as_ref(), Some(target), "the server would see another identity");
     }
+    if impersonation::repeat(Some(&asked), &mut headers).is_ok() {
+        let upstream = impersonation::requested(&headers).ok().flatten().map(|it| (it.target, it.needs));
+        assert_eq!(upstream, Some((asked.target, asked.needs)), "the server would be asked for something else");
+    }
 }

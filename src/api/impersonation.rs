@@ -1,4 +1,4 @@
-//! `Impersonate-*` headers: reading a caller's, and writing the proxy's.
+//! `Impersonate-*` headers: reading a caller's, and writing those that go upstream.
 
 use std::collections::BTreeMap;
 
@@ -95,16 +95,33 @@ pub fn remove(headers: &mut HeaderMap) {
 
 /// Makes `headers` speak for `identity` and nobody else.
 pub fn apply(identity: &Identity, headers: &mut HeaderMap) -> Result<(), http::Error> {
+    // The server authorizes each header, and gives an account exactly these groups when none is named.
+    let implied = identity.service_account_namespace().map(account_groups);
+    let is_implied = implied.is_some_and(|implied| implied == identity.groups());
+    write(identity, identity.groups().iter().filter(|_| !is_implied), headers)
+}
+
+/// Makes `headers` ask for what a caller has `asked`, and for nothing that would take another right of the caller's.
+pub fn repeat(asked: Option<&Impersonation>, headers: &mut HeaderMap) -> Result<(), http::Error> {
+    let Some(Impersonation { target, needs }) = asked else {
+        remove(headers);
+        return Ok(());
+    };
+    write(target, needs.iter().filter(|need| need.kind.is("", "groups")).map(|need| &need.name), headers)
+}
+
+fn write<'a>(
+    identity: &Identity,
+    groups: impl Iterator<Item = &'a String>,
+    headers: &mut HeaderMap,
+) -> Result<(), http::Error> {
     remove(headers);
     let value = |text: &str| HeaderValue::from_bytes(text.as_bytes());
     headers.try_insert(USER, value(identity.user())?)?;
     if let Some(uid) = identity.uid() {
         headers.try_insert(UID, value(uid)?)?;
     }
-    // The server authorizes each header, and gives an account exactly these groups when none is named.
-    let implied = identity.service_account_namespace().map(account_groups);
-    let is_implied = implied.is_some_and(|implied| implied == identity.groups());
-    for group in identity.groups().iter().filter(|_| !is_implied) {
+    for group in groups {
         headers.try_append(GROUP, value(group)?)?;
     }
     for (key, values) in identity.extra() {

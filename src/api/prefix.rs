@@ -44,7 +44,7 @@ pub fn strip_prefixes(target: &str) -> (Result<Option<Account<'_>>, Status>, &st
     } else {
         return (Ok(Some(Account { namespace, name })), rest);
     };
-    (Err(Status::bad_request(problem)), target)
+    (Err(Status::bad_request(problem).also_as_warning()), target)
 }
 
 /// The name in `/t/NAME` only makes URLs distinct; it is never an identity.

@@ -19,11 +19,12 @@ pub struct Status {
     pub cause: &'static str,
     reason: Box<str>,
     details: Option<Box<Value>>,
+    is_also_warning: bool,
 }
 
 impl Status {
     fn new(code: StatusCode, reason: &str, cause: &'static str, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), cause, reason: reason.into(), details: None }
+        Self { code, message: message.to_string(), cause, reason: reason.into(), details: None, is_also_warning: false }
     }
 
     fn with_details(self, details: Value) -> Self {
@@ -32,6 +33,11 @@ impl Status {
 
     pub fn because(self, cause: &'static str) -> Self {
         Self { cause, ..self }
+    }
+
+    /// For an error that discovery meets too. There kubectl prints a warning, but not an error's message.
+    pub fn also_as_warning(self) -> Self {
+        Self { is_also_warning: true, ..self }
     }
 
     pub fn retry_after(self, delay: Duration) -> Self {
@@ -70,6 +76,11 @@ impl Status {
         let details = [("name", name), ("group", group), ("kind", resource)];
         let details = details.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, &**value));
         Self::new(StatusCode::FORBIDDEN, "Forbidden", "forbidden", message).with_details(details.collect())
+    }
+
+    /// For a caller that `forwarding: token` cannot serve.
+    pub fn unforwardable(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", "unforwardable", message).also_as_warning()
     }
 
     pub fn not_found() -> Self {
@@ -130,9 +141,10 @@ impl Status {
             serde_json::from_slice(body)
         };
         match wire {
-            Ok(Wire { code: stated, reason, message, details }) => {
-                Self { code: StatusCode::from_u16(stated).unwrap_or(code), message, cause: "upstream", reason, details }
-            }
+            Ok(Wire { code: stated, reason, message, details }) => Self {
+                details,
+                ..Self::new(StatusCode::from_u16(stated).unwrap_or(code), &reason, "upstream", message)
+            },
             Err(_) if code == StatusCode::NOT_FOUND => Self::not_found(),
             Err(_) => {
                 let reason = if code == StatusCode::TOO_MANY_REQUESTS { "TooManyRequests" } else { "" };
@@ -170,6 +182,12 @@ impl Status {
         let mut response = json_response(self.code, full_body(format!("{}\n", self.to_json())));
         if let Some(seconds) = self.detail("retryAfterSeconds").and_then(Value::as_u64) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(seconds));
+        }
+        // For text without control characters, a JSON string is also HTTP's quoted string.
+        if self.is_also_warning
+            && let Ok(warning) = HeaderValue::try_from(format!("299 - {}", json!(self.message)))
+        {
+            response.headers_mut().insert(header::WARNING, warning);
         }
         response
     }

@@ -6,6 +6,7 @@ mod certificate;
 mod cluster_keys;
 mod gate;
 pub mod jwt;
+mod passage;
 mod session;
 mod sessions;
 mod token;
@@ -161,18 +162,22 @@ impl Authenticator {
     }
 
     async fn review(&self, token: &str, tenant: &str) -> Result<Arc<Session>, Status> {
-        let _turn = self.pacer.turn(tenant).await;
         let audience = self.config.load().authentication.audience.clone();
-        let outcome = token::review(&self.upstream, token, &audience).await;
+        self.ask_server(token, tenant, Some(&audience)).await?.map(Arc::new).ok_or_else(|| {
+            self.refusals.insert(hash(token), Instant::now());
+            Status::unauthorized()
+        })
+    }
+
+    async fn ask_server(&self, token: &str, tenant: &str, audience: Option<&str>) -> Result<Option<Session>, Status> {
+        let _turn = self.pacer.turn(tenant).await;
+        let outcome = token::review(&self.upstream, token, audience).await;
         self.metrics.token_reviews.count(match &outcome {
             Ok(Some(_)) => "valid",
             Ok(None) => "invalid",
             Err(_) => "error",
         });
-        outcome?.map(Arc::new).ok_or_else(|| {
-            self.refusals.insert(hash(token), Instant::now());
-            Status::unauthorized()
-        })
+        outcome
     }
 
     /// Checks a session's credential again, once for all who ask. The session lives on if its identity is the same.
@@ -241,7 +246,7 @@ pub fn is_anonymous(headers: &HeaderMap, peer: &Peer) -> bool {
     peer.certificate.is_none() && !token::is_offered(headers)
 }
 
-async fn in_time(login: impl Future<Output = Result<Arc<Session>, Status>>) -> Result<Arc<Session>, Status> {
+async fn in_time<T>(login: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
     let late =
         |_| Status::too_many_requests("logins", "too many tokens are waiting for their review; try again shortly");
     timeout(LOGIN_WAIT, login).await.map_err(late)?

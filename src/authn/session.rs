@@ -10,6 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::passage::ServersView;
 use crate::{
     api::{Identity, Status},
     listener::ClientCertificate,
@@ -18,7 +19,7 @@ use crate::{
 
 /// Not `Debug`, so that it cannot end up in a log.
 pub(super) enum Credential {
-    Token(Box<str>),
+    Token(Arc<str>),
     Certificate(ClientCertificate),
 }
 
@@ -27,11 +28,14 @@ type Renewal = (Instant, Result<Arc<Session>, Status>);
 pub struct Session {
     pub identity: Arc<Identity>,
     pub(super) credential: Credential,
+    /// Whether its reviews show that the API server itself accepts its credential.
+    pub(super) is_for_server: bool,
+    pub(super) servers_view: tokio::sync::Mutex<Option<ServersView>>,
     pub(super) recheck: Recheck,
     /// Held during a renewal. It keeps the last one that did not confirm this session, for those who waited.
     pub(super) renewal: tokio::sync::Mutex<Option<Renewal>>,
     expires: Option<Instant>,
-    revoked: AtomicBool,
+    pub(super) revoked: Arc<AtomicBool>,
 }
 
 pub(super) enum Standing {
@@ -46,10 +50,12 @@ impl Session {
         Self {
             identity: Arc::new(identity),
             credential,
+            is_for_server: false,
+            servers_view: tokio::sync::Mutex::default(),
             recheck: Recheck::new(),
             renewal: tokio::sync::Mutex::default(),
             expires: remaining.and_then(|remaining| Instant::now().checked_add(remaining)),
-            revoked: AtomicBool::new(false),
+            revoked: Arc::default(),
         }
     }
 

@@ -93,9 +93,14 @@ fn tells_of_outage(error: &str) -> bool {
 }
 
 /// `None` if the token is not valid. A token that names `audience` is checked for that one, not the server's own.
-pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> Result<Option<Session>, Status> {
+pub(super) async fn review(
+    upstream: &Upstream,
+    token: &str,
+    audience: Option<&str>,
+) -> Result<Option<Session>, Status> {
     let claims = jwt::peek(token);
-    let for_proxy = claims.as_ref().is_some_and(|claims| claims.audiences.iter().any(|named| named == audience));
+    let is_among = |audiences: &[String]| audiences.iter().any(|named| Some(&**named) == audience);
+    let for_proxy = claims.as_ref().is_some_and(|claims| is_among(&claims.audiences));
     let review = json!({
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenReview",
@@ -105,7 +110,7 @@ pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> 
     if !status.authenticated && tells_of_outage(&status.error) {
         return Err(Status::unavailable("the API server could not check the token"));
     }
-    if !status.authenticated || (for_proxy && !status.audiences.iter().any(|named| named == audience)) {
+    if !status.authenticated || (for_proxy && !is_among(&status.audiences)) {
         return Ok(None);
     }
     let User { username, uid, groups, extra } = status.user;
@@ -114,8 +119,10 @@ pub(super) async fn review(upstream: &Upstream, token: &str, audience: &str) -> 
         |error| tracing::warn!(%error, "a valid token is refused, as its identity cannot be impersonated"),
     );
     let expires = claims.and_then(|claims| claims.expires);
-    let session = identity.ok().map(|identity| Session::new(identity, Credential::Token(token.into()), expires));
-    Ok(session.filter(|session| !session.has_expired()))
+    let Ok(identity) = identity else { return Ok(None) };
+    let mut session = Session::new(identity, Credential::Token(token.into()), expires);
+    session.is_for_server = !for_proxy;
+    Ok(Some(session).filter(|session| !session.has_expired()))
 }
 
 #[cfg(test)]

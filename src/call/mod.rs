@@ -16,6 +16,7 @@ use crate::{
     api::{Attributes, Identity, Query, RequestInfo, Status, header_items},
     listener::Peer,
     tenants::Tenant,
+    upstream::Mandate,
 };
 
 pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
@@ -29,6 +30,8 @@ pub struct Call<'a> {
     pub info: Option<&'a RequestInfo>,
     /// After any impersonation.
     pub identity: Arc<Identity>,
+    /// For whatever goes upstream as that identity.
+    pub mandate: Mandate,
     pub tenant: Arc<Tenant>,
     pub peer: &'a Arc<Peer>,
     pub audit_id: HeaderValue,

@@ -9,9 +9,9 @@ use super::{
     wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
-    api::{ContinueToken, Identity, IncludeObject, ReadOptions, Status, escape},
+    api::{ContinueToken, IncludeObject, ReadOptions, Status, escape},
     stream::{Budget, Charge, Stint},
-    upstream::{Lane, Refusal, Upstream, UpstreamError, parse, read_reply, within},
+    upstream::{Lane, Mandate, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
 
 /// The server's own limit for a request.
@@ -22,7 +22,7 @@ pub struct DirectRead<'a> {
     pub kind: &'a ResourceType,
     pub scope: &'a Scope,
     /// Whom to ask as. `None` is the proxy, for a caller that the server would not let list what it may see.
-    pub identity: Option<&'a Identity>,
+    pub mandate: Option<&'a Mandate>,
     /// Whether to list the whole type and keep the scope's objects, which only the proxy may.
     pub at_once: bool,
     /// Its selectors, and parameters that the proxy does not know, are left to the server.
@@ -124,7 +124,7 @@ impl Reader<'_> {
     async fn read_all(&mut self) -> Result<(), DirectError> {
         let mut parts = self.read.scope.parts();
         let are_many_names = parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty());
-        if self.read.identity.is_none() && (self.read.at_once || are_many_names) {
+        if self.read.mandate.is_none() && (self.read.at_once || are_many_names) {
             parts = vec![("", "")];
         }
         // Cluster-wide parts come first, as their objects lie anywhere. The rest are in key order.
@@ -182,10 +182,10 @@ impl Reader<'_> {
     }
 
     async fn read_page(&mut self, target: &str, found: &mut usize) -> Result<PageEnd, DirectError> {
-        let DirectRead { kind, scope, identity, page, as_table, budget, .. } = self.read;
+        let DirectRead { kind, scope, mandate, page, as_table, budget, .. } = self.read;
         let opening =
-            self.upstream.open(identity, Lane::Call, target, wire::accept(kind, as_table.then_some(TABLE_OR_JSON)));
-        let response = opening.await.map_err(|error| fit_for_caller(error, identity, kind))?;
+            self.upstream.open(mandate, Lane::Call, target, wire::accept(kind, as_table.then_some(TABLE_OR_JSON)));
+        let response = opening.await.map_err(|error| fit_for_caller(error, mandate, kind))?;
         let (mut reader, mut buffer) = (PageReader::of_objects(kind, response)?, Charge::new(budget.clone()));
         while let Some(object) = reader.next().await?.transpose()? {
             buffer.set(reader.held_bytes());
@@ -240,10 +240,10 @@ pub(super) fn selection(options: &ReadOptions, name: &str, as_table: bool) -> St
 }
 
 /// Most errors of a read with the proxy's rights can name an object that is not the caller's.
-pub(super) fn fit_for_caller(error: UpstreamError, identity: Option<&Identity>, kind: &ResourceType) -> UpstreamError {
+pub(super) fn fit_for_caller(error: UpstreamError, mandate: Option<&Mandate>, kind: &ResourceType) -> UpstreamError {
     let harmless = [Refusal::BadRequest, Refusal::Expired, Refusal::Throttled, Refusal::Timeout];
     match error {
-        UpstreamError::Refused(refusal, status) if identity.is_none() && !harmless.contains(&refusal) => {
+        UpstreamError::Refused(refusal, status) if mandate.is_none() && !harmless.contains(&refusal) => {
             let (code, key) = (status.code.as_u16(), &kind.key);
             UpstreamError::unavailable(format!("the API server answered {code} to the proxy's read of {key}"))
         }

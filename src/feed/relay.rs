@@ -17,10 +17,10 @@ use super::{
     wire::{self, Lines, TABLE, UpstreamEvent},
 };
 use crate::{
-    api::{Body, Identity, ReadOptions, escape},
+    api::{Body, ReadOptions, escape},
     metrics::Raised,
     stream::{Budget, Ending, Stint},
-    upstream::{Lane, Refusal, UpstreamError, within},
+    upstream::{Lane, Mandate, Refusal, UpstreamError, within},
 };
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub struct RelayRequest<'a> {
     pub kind: &'a Arc<ResourceType>,
     pub scope: &'a Scope,
     /// Whom to ask as, which takes a scope of one part. `None` is the proxy.
-    pub identity: Option<&'a Identity>,
+    pub mandate: Option<&'a Mandate>,
     pub options: &'a ReadOptions,
     pub as_table: bool,
     /// Zero for an aggregated API. Without an opaque revision either, the server begins with the objects.
@@ -49,9 +49,9 @@ pub struct Relay {
 
 impl Feeds {
     pub async fn open_relay(&self, request: RelayRequest<'_>) -> Result<Relay, DirectError> {
-        let RelayRequest { kind, scope, identity, options, as_table, after, timeout, budget } = request;
-        let place = identity.is_none().then(|| self.relays.take(budget)).transpose()?;
-        let (namespace, name) = match (identity, scope.namespaces()) {
+        let RelayRequest { kind, scope, mandate, options, as_table, after, timeout, budget } = request;
+        let place = mandate.is_none().then(|| self.relays.take(budget)).transpose()?;
+        let (namespace, name) = match (mandate, scope.namespaces()) {
             (Some(_), _) => scope.parts().first().copied().unwrap_or_default(),
             (None, [(only, _)]) if scope.everywhere().is_empty() => (&**only, ""),
             (None, _) => ("", ""),
@@ -65,8 +65,8 @@ impl Feeds {
         );
         let context = self.context.clone();
         let opening =
-            context.upstream.open(identity, Lane::Stream, &target, wire::accept(kind, as_table.then_some(TABLE)));
-        let response = within(OPEN_TIMEOUT, opening).await.map_err(|error| fit_for_caller(error, identity, kind))?;
+            context.upstream.open(mandate, Lane::Stream, &target, wire::accept(kind, as_table.then_some(TABLE)));
+        let response = within(OPEN_TIMEOUT, opening).await.map_err(|error| fit_for_caller(error, mandate, kind))?;
         let counted = (place, Raised::new(&context.metrics.relayed_watches));
         Ok(Relay { body: response.into_body(), kind: kind.clone(), scope: scope.clone(), context, _counted: counted })
     }

@@ -57,7 +57,7 @@ impl Courier {
         });
         let answer = tokio::select! {
             biased;
-            answer = self.upstream.send_as(&call.identity, lane, request) => answer,
+            answer = self.upstream.send_as(&call.mandate, lane, request) => answer,
             info = revoked => return Err(call.forbidden(&info.attributes, "the grant was withdrawn")),
         };
         let mut response = answer.map_err(|error| {
@@ -67,7 +67,7 @@ impl Courier {
                 UpstreamError::from(error).into()
             }
         })?;
-        self.check_not_about_proxy(call, &response)?;
+        self.check_refusal(call, &response)?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let (client, server) = (call.client_upgrade()?, hyper::upgrade::on(&mut response));
             holdings.tunnel = Some(tunnel::splice(client, server, call.peer.clone()));
@@ -94,13 +94,13 @@ impl Courier {
         Ok(has_it.then_some(create))
     }
 
-    /// Clients give up on a 401 or 403, so one that concerns the proxy's own account becomes a 503.
-    fn check_not_about_proxy(&self, call: &Call<'_>, response: &Response<Body>) -> Result<(), Status> {
+    /// Clients give up on a 401 or 403, so one that may not be the caller's fault becomes a 503.
+    fn check_refusal(&self, call: &Call<'_>, response: &Response<Body>) -> Result<(), Status> {
         let accepted = response.headers().contains_key(ACCEPTED);
         let from_workload = call.info.is_some_and(|info| info.attributes.reaches_workload());
         match response.status() {
             _ if accepted || from_workload => Ok(()),
-            StatusCode::UNAUTHORIZED => Err(UpstreamError::credential_refused().into()),
+            StatusCode::UNAUTHORIZED => Err(call.mandate.refused().into()),
             StatusCode::FORBIDDEN if self.access.is_holding() => Err(Status::unavailable("the API server is starting")),
             _ => Ok(()),
         }

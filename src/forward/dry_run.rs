@@ -183,7 +183,7 @@ impl DryRuns {
         }
         // On an existing binding the stand-in gives a false 422, which Flux can answer by deleting it.
         let existing = format!("{}/{}", request.kind.path(&request.namespace), escape(name));
-        if self.courier.upstream.open(Some(&call.identity), Lane::Call, &existing, JSON).await.err()?.refusal()?
+        if self.courier.upstream.open(Some(&call.mandate), Lane::Call, &existing, JSON).await.err()?.refusal()?
             != Refusal::NotFound
         {
             return None;
@@ -226,7 +226,7 @@ impl DryRuns {
         let mut request =
             own_request(replay.method.clone(), &replay.target, JSON, full_body(replay.body.clone())).ok()?;
         request.headers_mut().insert(header::CONTENT_TYPE, replay.content_type.clone());
-        let response = self.courier.upstream.send_as(&call.identity, Lane::Call, request).await.ok()?;
+        let response = self.courier.upstream.send_as(&call.mandate, Lane::Call, request).await.ok()?;
         let code = response.status();
         let (headers, reply) = read_reply(response).await.ok()?;
         Some((code, headers, reply))

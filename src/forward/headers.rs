@@ -29,7 +29,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// The request as it goes upstream, but for the identity headers, which `Upstream::send_as` replaces last.
+/// The request as it goes upstream, but for its credential and identity, which `Upstream::send_as` sets last.
 pub(super) fn upstream_request(call: &Call<'_>, body: Body) -> Result<Request<Body>, Status> {
     let request = Request::builder().method(&call.parts.method).uri(call.target);
     let mut request = request.extension(Payer(call.tenant.budget.clone())).body(body).map_err(Status::bad_request)?;

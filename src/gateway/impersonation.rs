@@ -1,12 +1,14 @@
-//! The server allows one layer of impersonation, and the proxy uses it. So a caller's own is authorized here.
+//! A caller's own impersonation is authorized here: the server allows only one layer, and sees no read from memory.
 
 use std::sync::Arc;
+
+use http::StatusCode;
 
 use super::exchange::Exchange;
 use crate::{
     access::Access,
     api::{Attributes, Identity, Status, impersonation::Impersonation},
-    config::SharedConfig,
+    config::{Forwarding, SharedConfig},
     tenants::{self, Tenants},
 };
 
@@ -17,6 +19,7 @@ pub(super) struct Impersonator<'a> {
     pub access: &'a Access,
     pub tenants: &'a Tenants,
     pub config: &'a SharedConfig,
+    pub forwarding: Forwarding,
     pub request: &'a Attributes,
 }
 
@@ -37,7 +40,31 @@ impl Impersonator<'_> {
             identity = Arc::new(way.target);
             exchange.impersonating(identity.clone(), tenants::name_of(&self.config.load(), &identity));
         }
+        if let (Forwarding::Token, [_, .., last]) = (self.forwarding, hops) {
+            exchange.rests_on(caller, self.shortcut(caller, last, &identity).await?);
+        }
         Ok(identity)
+    }
+
+    /// With the caller's token the server sees only the last hop, as the caller's own. Returns the rights for that.
+    async fn shortcut(
+        &self,
+        caller: &Arc<Identity>,
+        last: &Impersonation,
+        reached: &Identity,
+    ) -> Result<Vec<Attributes>, Status> {
+        let obstacle = match self.any_way(caller, last).await {
+            Ok(way) if way.target == *reached => return Ok(way.needs),
+            Ok(_) => "its own right would give it other groups".to_owned(),
+            Err(status) if status.code == StatusCode::FORBIDDEN => status.message,
+            Err(status) => return Err(status),
+        };
+        Err(Status::unforwardable(format!(
+            "this proxy sends requests on with your own token (forwarding: token), and the API server takes only one \
+             impersonation. So with an Impersonate-User header on top of /as/, the token's holder needs its own right \
+             to be {:?} too: {obstacle}",
+            reached.user()
+        )))
     }
 
     /// Returns the way in which `holder` may make the request as the user that it has `asked` for.

@@ -27,9 +27,9 @@ use crate::{
         strip_prefixes,
     },
     audit::AuditLog,
-    authn::Authenticator,
+    authn::{Authenticator, Session},
     call::{Call, Holdings, Route, Why},
-    config::SharedConfig,
+    config::{Forwarding, SharedConfig},
     feed::Feeds,
     forward::Forwarder,
     listener::{Handler, Peer},
@@ -37,7 +37,7 @@ use crate::{
     read::{EXPLAIN_PATH, Outcome, Reader},
     tasks::Tasks,
     tenants::{self, Tenants},
-    upstream::Upstream,
+    upstream::{Mandate, Upstream},
 };
 
 /// The parts of a replica that serve requests.
@@ -123,17 +123,21 @@ impl Gateway {
                 return Box::pin(self.anonymous.pass_on(&parts, target, peer.address, audit_id)).await;
             }
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
-            let caller = session.identity.clone();
-            exchange.authenticated(session, tenants::name_of(&self.config.load(), &caller), &peer);
+            let callers_tenant = tenants::name_of(&self.config.load(), &session.identity);
+            exchange.authenticated(session.clone(), callers_tenant, &peer);
             let prefix = prefix?;
             let hops = hops(prefix, &parts.headers)?;
             let request = || Attributes::of_request(&parts.method, path, info.as_ref());
-            let identity = self.impersonate(&caller, &hops, request, &mut exchange).await?;
+            let (identity, mandate) = self.identify(&session, hops, request, &mut exchange).await?;
             let tenant = self.tenants.admit(&self.config.load(), &identity)?;
             exchange.tenant = Some(tenant.clone());
             let (parts, query, info, peer) = (&parts, &query, info.as_ref(), &peer);
-            let call = Call { parts, target, query, info, identity, tenant, peer, audit_id };
-            let mut response = self.dispatch(&call, path, body, &mut exchange.holdings).await?;
+            let call = Call { parts, target, query, info, identity, mandate, tenant, peer, audit_id };
+            let answer = self.dispatch(&call, path, body, &mut exchange.holdings).await;
+            if call.mandate.token_is_in_doubt() {
+                Box::pin(self.authenticator.check_doubted_token(&session)).await?;
+            }
+            let mut response = answer?;
             if let Some(account) = prefix {
                 account.keep_in_redirect(response.headers_mut());
             }
@@ -172,18 +176,31 @@ impl Gateway {
         Box::pin(self.forwarder.forward(call, body, why, holdings)).await
     }
 
-    async fn impersonate(
+    /// Whose request it is after any impersonation, and how the API server is to be told.
+    async fn identify(
         &self,
-        caller: &Arc<Identity>,
-        hops: &[Impersonation],
+        session: &Session,
+        mut hops: Vec<Impersonation>,
         request: impl FnOnce() -> Attributes,
         exchange: &mut Exchange,
-    ) -> Result<Arc<Identity>, Status> {
-        if hops.is_empty() {
-            return Ok(caller.clone());
+    ) -> Result<(Arc<Identity>, Mandate), Status> {
+        let (caller, forwarding) = (&session.identity, self.config.load().forwarding);
+        // Even for a read that memory could serve, or the same request would work at one moment and fail at the next.
+        let token = match forwarding {
+            Forwarding::Impersonate => None,
+            Forwarding::Token => Some(self.authenticator.token_to_pass_on(session).await?),
+        };
+        let mut identity = caller.clone();
+        if !hops.is_empty() {
+            let (access, tenants, config, request) = (&*self.access, &*self.tenants, &self.config, &request());
+            let impersonator = Impersonator { access, tenants, config, forwarding, request };
+            identity = Box::pin(impersonator.follow(caller, &hops, exchange)).await?;
         }
-        let (access, tenants, config, request) = (&*self.access, &*self.tenants, &self.config, &request());
-        Box::pin(Impersonator { access, tenants, config, request }.follow(caller, hops, exchange)).await
+        let mandate = match token {
+            None => Mandate::Impersonation(identity.clone()),
+            Some(token) => Mandate::Token(token.impersonating(hops.pop()).into()),
+        };
+        Ok((identity, mandate))
     }
 }
 

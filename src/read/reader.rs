@@ -135,7 +135,7 @@ impl Reader {
         let query = call.target.split_once('?').map_or("", |(_, query)| query);
         let watch = if request.info.legacy_watch { "watch=true&" } else { "" };
         let target = format!("{}?{watch}{query}&limit=1", request.attributes().kind.path(namespace));
-        let asking = self.upstream.open(Some(&call.identity), Lane::Call, &target, JSON);
+        let asking = self.upstream.open(Some(&call.mandate), Lane::Call, &target, JSON);
         match within(Duration::from_secs(10), asking).await {
             Err(UpstreamError::Refused(Refusal::BadRequest | Refusal::Invalid | Refusal::Internal, status)) => {
                 Some(status)

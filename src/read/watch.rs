@@ -133,15 +133,15 @@ fn stream(
 
 async fn open_relay(read: &Read<'_>, events: Events, after: u64, timeout: Duration) -> Result<Option<Relay>, Setback> {
     let Read { call, kind, options, grant, .. } = read;
-    let identity = match events {
+    let mandate = match events {
         Events::Feed | Events::None => return Ok(None),
-        Events::RelayAsCaller => Some(&*call.identity),
+        Events::RelayAsCaller => Some(&call.mandate),
         Events::RelayAsProxy => None,
     };
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
     let opening =
-        read.feeds.open_relay(RelayRequest { kind, scope, identity, options, as_table, after, timeout, budget });
-    Ok(Some(if identity.is_some() { opening.await } else { call.tenant.on_proxys_account(opening).await }?))
+        read.feeds.open_relay(RelayRequest { kind, scope, mandate, options, as_table, after, timeout, budget });
+    Ok(Some(if mandate.is_some() { opening.await } else { call.tenant.on_proxys_account(opening).await }?))
 }
 
 /// The revision after which events are wanted, with the objects at it if those are wanted too.

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     connection::Connection,
+    mandate::Party,
     own_request,
     settings::{Dial, Settings},
     upload::Upload,
@@ -46,8 +47,14 @@ enum Verdict {
     Unknown,
 }
 
-/// Returns only if the connection is to be closed.
-pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, settings: Arc<ArcSwap<Settings>>) {
+/// Returns only if the connection is to be closed. Unless it `is_own`, it lacks any client certificate of the proxy's.
+pub(super) async fn look_after(
+    connection: Weak<Connection>,
+    cargo: Cargo,
+    is_own: bool,
+    settings: Arc<ArcSwap<Settings>>,
+) {
+    let opened = Instant::now();
     let mut checked: Option<Instant> = None;
     // When this server was found sick, and when another was first seen healthy after that.
     let mut illness: Option<(Instant, Option<Instant>)> = None;
@@ -57,6 +64,13 @@ pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, setti
         let Some(connection) = connection.upgrade().filter(is_needed) else { return pending().await };
         let (link, now) = (&connection.link, Instant::now());
         if checked.is_some_and(|checked| now < checked + MIN_SPACING) {
+            continue;
+        }
+        // The server would end the connection after an anonymous check, so a suspicion has to do.
+        if !is_own && !settings.load_full().needs_no_certificate().await {
+            if *link.sightings().sick.lock() > Some(opened) || (cargo == Cargo::Calls && link.take_doubt()) {
+                link.retire();
+            }
             continue;
         }
         let has_watches = cargo != Cargo::Calls && connection.has_downloads();
@@ -95,7 +109,7 @@ pub(super) async fn look_after(connection: Weak<Connection>, cargo: Cargo, setti
 
 async fn check(connection: &Arc<Connection>, settings: &ArcSwap<Settings>) -> Option<Verdict> {
     let request = own_request(Method::GET, TARGET, "*/*", empty_body()).ok()?;
-    let (head, body) = settings.load_full().prepare(request, Dial::Http2).await.ok()?.into_parts();
+    let (head, body) = settings.load_full().prepare(request, Party::Proxy, Dial::Http2).await.ok()?.into_parts();
     let response = connection.send(head, &mut Upload::new(body, None)).await.ok()?;
     // Its own slowness or failure is no reason for the next check.
     connection.link.take_doubt();

@@ -1,9 +1,11 @@
 //! Requests to the API server, as the proxy or as a caller.
 
+mod berths;
 mod checkup;
 mod connection;
 mod error;
 mod link;
+mod mandate;
 mod pool;
 mod release;
 mod settings;
@@ -16,6 +18,7 @@ pub use error::{Refusal, SendError, UpstreamError};
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
 pub use link::Link;
+pub use mandate::{CallersToken, Mandate};
 use parking_lot::Mutex;
 pub use pool::Pool;
 pub use release::Release;
@@ -24,10 +27,10 @@ pub use settings::SettingsSource;
 use tokio::time::{Instant, sleep_until};
 pub use upload::Payer;
 
-use crate::api::{Body, Identity, Status, empty_body, full_body, impersonation, read_body};
+use crate::api::{Body, Status, empty_body, full_body, impersonation, read_body};
 
 pub const JSON: &str = "application/json";
-/// The server adds this header once it has accepted the proxy's credential and its impersonation.
+/// The server adds this header once it has accepted a request's credential and its impersonation.
 pub const ACCEPTED: HeaderName = HeaderName::from_static("x-kubernetes-pf-flowschema-uid");
 const USER_AGENT: &str = concat!("tenantmux/", env!("CARGO_PKG_VERSION"));
 /// For reviews and discovery, which a healthy server answers in milliseconds.
@@ -64,6 +67,16 @@ impl Affinity {
 pub trait Transport: Send + Sync {
     fn send(&self, lane: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>>;
 
+    /// The same with a caller's token, on a connection that has no credential of the proxy's.
+    fn send_with<'a>(
+        &'a self,
+        _token: &'a CallersToken,
+        _lane: Lane,
+        _request: Request<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>, SendError>> {
+        Box::pin(async { Err(SendError::unsent("this transport has only the proxy's credential")) })
+    }
+
     /// How often a server that carries watches is to show that it has etcd, if the transport checks that.
     fn check_servers_every(&self, _interval: Duration) {}
 }
@@ -88,31 +101,52 @@ impl Upstream {
         self.transport.send(Lane::Anonymous, request).await
     }
 
-    /// The only way to send a request that the proxy did not write itself with its credential.
+    /// The only way to send a request for a caller.
     pub async fn send_as(
         &self,
-        identity: &Identity,
+        mandate: &Mandate,
         lane: Lane,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, SendError> {
-        impersonation::apply(identity, request.headers_mut()).map_err(SendError::unsent)?;
-        self.transport.send(lane, request).await
+        let headers = request.headers_mut();
+        match mandate {
+            Mandate::Impersonation(identity) => {
+                impersonation::apply(identity, headers).map_err(SendError::unsent)?;
+                self.transport.send(lane, request).await
+            }
+            Mandate::Token(token) => {
+                impersonation::repeat(token.impersonation.as_ref(), headers).map_err(SendError::unsent)?;
+                let response = self.transport.send_with(token, lane, request).await?;
+                if is_unauthenticated(&response) {
+                    token.doubt();
+                }
+                Ok(response)
+            }
+        }
     }
 
-    /// Opens a GET as `identity`, or as the proxy. Any answer but a success is an error.
+    /// Opens a GET as a caller, or without a `mandate` as the proxy. Any answer but a success is an error.
     pub async fn open(
         &self,
-        identity: Option<&Identity>,
+        mandate: Option<&Mandate>,
         lane: Lane,
         target: &str,
         accept: &'static str,
     ) -> Result<Response<Body>, UpstreamError> {
         let request = own_request(Method::GET, target, accept, empty_body())?;
-        let response = match identity {
-            Some(identity) => self.send_as(identity, lane, request).await?,
+        let response = match mandate {
+            Some(mandate) => self.send_as(mandate, lane, request).await?,
             None => self.transport.send(lane, request).await?,
         };
-        succeeded(response).await
+        match response.status() {
+            code if code.is_success() => Ok(response),
+            // A tenant must not give up on its own credential over this.
+            StatusCode::UNAUTHORIZED => Err(mandate.map_or_else(UpstreamError::credential_refused, Mandate::refused)),
+            code => {
+                let (headers, reply) = read_reply(response).await?;
+                Err(UpstreamError::refused(code, &headers, &reply))
+            }
+        }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, lane: Lane, target: &str) -> Result<T, UpstreamError> {
@@ -172,16 +206,9 @@ pub fn own_request(
     request.body(body).map_err(|error| UpstreamError::Refused(Refusal::BadRequest, Status::bad_request(error)))
 }
 
-async fn succeeded(response: Response<Body>) -> Result<Response<Body>, UpstreamError> {
-    match response.status() {
-        code if code.is_success() => Ok(response),
-        // This is about the proxy's credential, and must not make a tenant give up on its own.
-        StatusCode::UNAUTHORIZED => Err(UpstreamError::credential_refused()),
-        code => {
-            let (headers, reply) = read_reply(response).await?;
-            Err(UpstreamError::refused(code, &headers, &reply))
-        }
-    }
+/// Whether the server has refused the request's credential. On a stream, such a 401 may also be a workload's.
+fn is_unauthenticated(response: &Response<Body>) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED && !response.headers().contains_key(ACCEPTED)
 }
 
 pub async fn read_reply(response: Response<Body>) -> Result<(HeaderMap, Bytes), UpstreamError> {

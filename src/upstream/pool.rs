@@ -10,19 +10,21 @@ use std::{
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, StatusCode, header};
+use http::{Request, Response, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    ACCEPTED, Lane, SendError, Transport,
+    ACCEPTED, CallersToken, Lane, SendError, Transport,
+    berths::Berths,
     checkup::{self, Cargo},
     connection::{Connection, Failure},
+    is_unauthenticated,
     link::{Link, Sightings},
+    mandate::Party,
     settings::{Dial, Settings},
     upload::Upload,
 };
@@ -49,42 +51,14 @@ pub struct Pool {
     sightings: Arc<Sightings>,
     /// Whether all of the last dials failed, so that more than one at a time would only be noise.
     is_unreachable: AtomicBool,
-    feeds: Connections,
-    calls: Connections,
-    streams: Connections,
-}
-
-#[derive(Default)]
-struct Connections {
-    open: Mutex<Vec<Arc<Connection>>>,
-    /// Held while dialling. It keeps the last failure, which those who waited for it share.
-    dial: tokio::sync::Mutex<Option<(Instant, SendError)>>,
-}
-
-impl Connections {
-    fn pick(&self, lane: &Lane) -> Option<Arc<Connection>> {
-        let mut open = self.open.lock();
-        let mut idle = 0;
-        open.retain(|connection| {
-            idle += usize::from(connection.streams() == 0);
-            connection.is_in_service() && (connection.streams() > 0 || idle <= 2)
-        });
-        let has_room = |connection: &&Arc<Connection>| connection.streams() < connection.capacity;
-        let Lane::Feed(affinity) = lane else { return open.iter().find(has_room).cloned() };
-        // Half of a feed connection stays free for the probes of the feeds that are on it.
-        let mut last = affinity.0.lock();
-        let own = open.iter().filter(has_room).find(|connection| connection.link.is(&last));
-        let chosen = own.or_else(|| open.iter().find(|it| it.streams() < it.capacity.div_ceil(2)))?;
-        *last = chosen.link.clone();
-        Some(chosen.clone())
-    }
+    berths: Berths,
 }
 
 impl Pool {
     pub fn new(settings: Settings, max_age: Duration, metrics: Arc<Metrics>) -> Self {
-        let (sightings, is_unreachable, feeds, calls, streams) = Default::default();
+        let (sightings, is_unreachable) = Default::default();
         let settings = Arc::new(ArcSwap::from_pointee(settings));
-        Self { settings, max_age, metrics, sightings, is_unreachable, feeds, calls, streams }
+        Self { settings, max_age, metrics, sightings, is_unreachable, berths: Berths::new() }
     }
 
     /// A new token is used at once, and new TLS files by the next connection.
@@ -92,26 +66,35 @@ impl Pool {
         self.settings.store(Arc::new(settings));
     }
 
-    async fn checkout(&self, lane: &Lane) -> Result<Arc<Connection>, SendError> {
-        let (connections, cargo) = match lane {
-            Lane::Feed(_) => (&self.feeds, Cargo::Feeds),
-            Lane::Call => (&self.calls, Cargo::Calls),
-            _ => (&self.streams, Cargo::Streams),
-        };
-        if let Some(connection) = connections.pick(lane) {
+    fn carry<'a>(
+        &'a self,
+        party: Party<'a>,
+        lane: Lane,
+        request: Request<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>, SendError>> {
+        match lane {
+            Lane::Upgrade => Box::pin(self.send_http1(party, request)),
+            Lane::Anonymous => Box::pin(self.send_http1(Party::Nobody, request)),
+            lane => Box::pin(self.send_http2(party, lane, request)),
+        }
+    }
+
+    async fn checkout(&self, party: Party<'_>, lane: &Lane) -> Result<Arc<Connection>, SendError> {
+        let (berth, cargo) = self.berths.of(party, lane);
+        if let Some(connection) = berth.pick(lane) {
             return Ok(connection);
         }
         let asked = Instant::now();
-        let mut last_failure = connections.dial.lock().await;
+        let mut last_failure = berth.dial.lock().await;
         for _ in 0..ATTEMPTS {
-            if let Some(connection) = connections.pick(lane) {
+            if let Some(connection) = berth.pick(lane) {
                 return Ok(connection);
             }
             if let Some((_, cause)) = last_failure.as_ref().filter(|(failed, _)| *failed >= asked) {
                 return Err(cause.clone());
             }
-            match Box::pin(self.connect_in_time(|| self.dial(cargo))).await {
-                Ok(connection) => connections.open.lock().push(connection),
+            match Box::pin(self.connect_in_time(|| self.dial(party, cargo))).await {
+                Ok(connection) => berth.open.lock().push(connection),
                 Err(error) => *last_failure = Some((Instant::now(), error)),
             }
         }
@@ -137,14 +120,15 @@ impl Pool {
         outcome
     }
 
-    async fn dial(&self, cargo: Cargo) -> anyhow::Result<Arc<Connection>> {
-        let dialled = self.settings.load_full().connect(Dial::Http2).await?;
+    async fn dial(&self, party: Party<'_>, cargo: Cargo) -> anyhow::Result<Arc<Connection>> {
+        let dialled = self.settings.load_full().connect(party, Dial::Http2).await?;
         let window = if cargo == Cargo::Feeds { FEED_STREAM_WINDOW } else { STREAM_WINDOW };
         // Replicas that started together must not all dial together.
         let lifetime = self.max_age.mul_f64(1.0 - fastrand::f64() / 5.0);
         let link = Link::new(self.sightings.clone());
         let (connection, working) = Connection::open(dialled, link.clone(), window, lifetime).await?;
-        let checkups = checkup::look_after(Arc::downgrade(&connection), cargo, self.settings.clone());
+        let is_own = matches!(party, Party::Proxy);
+        let checkups = checkup::look_after(Arc::downgrade(&connection), cargo, is_own, self.settings.clone());
         tokio::spawn(async move {
             tokio::select! { () = working => {}, () = checkups => {} }
             link.retire();
@@ -152,21 +136,31 @@ impl Pool {
         Ok(connection)
     }
 
-    async fn send_http2(&self, lane: Lane, request: Request<Body>) -> Result<Response<Body>, SendError> {
+    async fn send_http2(
+        &self,
+        party: Party<'_>,
+        lane: Lane,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, SendError> {
         let (settings, prepared) = (self.settings.load_full(), Instant::now());
-        let (mut head, body) = settings.prepare(request, Dial::Http2).await.map_err(SendError::unsent)?.into_parts();
+        let request = settings.prepare(request, party, Dial::Http2).await.map_err(SendError::unsent)?;
+        let (mut head, body) = request.into_parts();
         if let Some(length @ 1..) = body.size_hint().exact() {
             head.headers.insert(header::CONTENT_LENGTH, length.into());
         }
         let mut upload = Upload::new(body, head.extensions.remove());
         let mut attempts = 1..ATTEMPTS;
+        let is_as_proxy = matches!(party, Party::Proxy) && !head.headers.keys().any(impersonation::is_header);
         let is_repeatable = match lane {
             Lane::Feed(_) => true,
-            Lane::Call => head.method.is_safe() || !head.headers.keys().any(impersonation::is_header),
+            Lane::Call => head.method.is_safe() || is_as_proxy,
             _ => false,
         };
         let response = loop {
-            let connection = self.checkout(&lane).await?;
+            let connection = self.checkout(party, &lane).await?;
+            if let Party::Caller(token) = party {
+                token.check_not_revoked()?;
+            }
             match connection.send(head.clone(), &mut upload).await {
                 Ok(response) => {
                     let is_suspect =
@@ -187,21 +181,24 @@ impl Pool {
                 Err(Failure::Unanswered(cause)) => return Err(SendError::unanswered(cause)),
             }
         };
-        // On a stream, a 401 may be a workload's.
-        let is_own = matches!(lane, Lane::Feed(_) | Lane::Call) && !response.headers().contains_key(ACCEPTED);
-        if is_own && response.status() == StatusCode::UNAUTHORIZED {
-            self.metrics.upstream_credential_refusals.inc();
-            settings.note_refused(prepared);
-            // A connection keeps the client certificate that it began with.
-            Link::of(&response).retire();
+        match party {
+            _ if !is_unauthenticated(&response) => {}
+            Party::Proxy if matches!(lane, Lane::Feed(_) | Lane::Call) => {
+                self.metrics.upstream_credential_refusals.inc();
+                settings.note_refused(prepared);
+                // A connection keeps the client certificate that it began with.
+                Link::of(&response).retire();
+            }
+            Party::Caller(token) => self.berths.quarantine_tenant_of(token),
+            Party::Proxy | Party::Nobody => {}
         }
         Ok(response)
     }
 
-    async fn send_http1(&self, dial: Dial, request: Request<Body>) -> Result<Response<Body>, SendError> {
+    async fn send_http1(&self, party: Party<'_>, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let settings = self.settings.load_full();
-        let request = settings.prepare(request, dial).await.map_err(SendError::unsent)?;
-        let stream = self.connect_in_time(|| settings.connect(dial)).await?.stream;
+        let request = settings.prepare(request, party, Dial::Http1).await.map_err(SendError::unsent)?;
+        let stream = self.connect_in_time(|| settings.connect(party, Dial::Http1)).await?.stream;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(SendError::unsent)?;
         tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(SendError::unanswered)?;
@@ -216,11 +213,16 @@ async fn is_about_to_close(connection: &Connection) -> bool {
 
 impl Transport for Pool {
     fn send(&self, lane: Lane, request: Request<Body>) -> BoxFuture<'_, Result<Response<Body>, SendError>> {
-        match lane {
-            Lane::Upgrade => Box::pin(self.send_http1(Dial::Http1, request)),
-            Lane::Anonymous => Box::pin(self.send_http1(Dial::Anonymous, request)),
-            lane => Box::pin(self.send_http2(lane, request)),
-        }
+        self.carry(Party::Proxy, lane, request)
+    }
+
+    fn send_with<'a>(
+        &'a self,
+        token: &'a CallersToken,
+        lane: Lane,
+        request: Request<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>, SendError>> {
+        self.carry(Party::Caller(token), lane, request)
     }
 
     fn check_servers_every(&self, interval: Duration) {

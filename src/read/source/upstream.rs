@@ -31,16 +31,16 @@ pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Found, Setba
 async fn list_parts(read: &Read<'_>, page: Page<'_>, at_once: bool) -> Result<Found, Setback> {
     let Read { feeds, call, kind, options, grant, .. } = read;
     // The server does not list Namespaces for those who may only get them.
-    let identity = (grant.terms.listable && !kind.key.is_namespaces() && !at_once).then_some(&*call.identity);
-    if let (None, Err(unknown)) = (identity, &read.filter) {
+    let mandate = (grant.terms.listable && !kind.key.is_namespaces() && !at_once).then_some(&call.mandate);
+    if let (None, Err(unknown)) = (mandate, &read.filter) {
         // Nothing that the proxy does not understand is sent with its own rights.
         return Err(Status::bad_request(unknown).into());
     }
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
     let reading =
-        Box::pin(feeds.read_directly(DirectRead { kind, scope, identity, at_once, options, page, as_table, budget }));
+        Box::pin(feeds.read_directly(DirectRead { kind, scope, mandate, at_once, options, page, as_table, budget }));
     let (listing, denials) =
-        if identity.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?;
+        if mandate.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?;
     Ok(Found { listing, route: Route::Upstream, denials })
 }
 

@@ -23,6 +23,7 @@ use self::{
     exec::{Exec, Turns},
     plugin::Plugin,
 };
+use super::mandate::Party;
 use crate::{
     api::Body,
     files::WatchedFiles,
@@ -34,13 +35,11 @@ use crate::{
 const NO_HTTP2: &str = "it does not offer HTTP/2, which the proxy needs. \
     Have its load balancer pass TLS through or offer h2, or name an API server directly";
 
-/// What a connection is for.
+/// The protocol of a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dial {
     Http2,
     Http1,
-    /// HTTP/1.1, with no client certificate and no token.
-    Anonymous,
 }
 
 pub struct Dialled {
@@ -81,7 +80,7 @@ impl Settings {
         ensure!(!impersonates(&user), "its user impersonates somebody (`as`), which the proxy must do for its tenants");
 
         let mut tls = config.rustls_client_config().context("its certificate-authority is unusable")?;
-        // A resumed session has the client certificate of the first, be it an old one or on an anonymous connection.
+        // A resumed session has the client certificate of the first, be it an old one or on a connection that must have none.
         tls.resumption = Resumption::disabled();
         let exec = user.exec.take();
         config.auth_info = user;
@@ -95,8 +94,11 @@ impl Settings {
         Ok(Self { server, host, server_name, tls, certificate, login })
     }
 
-    pub async fn connect(&self, dial: Dial) -> anyhow::Result<Dialled> {
-        let (certificate, expires) = if dial == Dial::Anonymous { (None, None) } else { self.certificate().await };
+    pub async fn connect(&self, party: Party<'_>, dial: Dial) -> anyhow::Result<Dialled> {
+        let (certificate, expires) = match party {
+            Party::Proxy => self.certificate().await,
+            Party::Caller(_) | Party::Nobody => (None, None),
+        };
         let protocol: &[u8] = if dial == Dial::Http2 { b"h2" } else { b"http/1.1" };
         let mut tls = self.tls.clone();
         tls.alpn_protocols = vec![protocol.to_vec()];
@@ -129,6 +131,11 @@ impl Settings {
         (self.certificate.clone(), None)
     }
 
+    /// Whether the proxy can prove itself on a connection that has no client certificate.
+    pub async fn needs_no_certificate(&self) -> bool {
+        !matches!(self.login, Login::None) && self.certificate().await.0.is_none()
+    }
+
     /// The server has refused the credential of a request that was prepared at `sent`.
     pub fn note_refused(&self, sent: Instant) {
         if let Login::Plugin(plugin) = &self.login {
@@ -136,8 +143,13 @@ impl Settings {
         }
     }
 
-    /// Adds the server's address and the proxy's credential. The path and query stay as they are, byte for byte.
-    pub async fn prepare(&self, mut request: Request<Body>, dial: Dial) -> anyhow::Result<Request<Body>> {
+    /// Adds the server's address and the party's token. The path and query stay as they are, byte for byte.
+    pub async fn prepare(
+        &self,
+        mut request: Request<Body>,
+        party: Party<'_>,
+        dial: Dial,
+    ) -> anyhow::Result<Request<Body>> {
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
         let target = format!("{}{target}", self.server.path().trim_end_matches('/'));
         let authority = self.server.authority().map_or("", |authority| authority.as_str());
@@ -147,11 +159,14 @@ impl Settings {
             *request.uri_mut() = Uri::builder().path_and_query(target).build()?;
             request.headers_mut().insert(header::HOST, authority.parse()?);
         }
-        match &self.login {
-            _ if dial == Dial::Anonymous => Ok(request),
-            Login::None => Ok(request),
-            Login::Header(layer) => authorize(layer, request).await,
-            Login::Plugin(plugin) => {
+        match (party, &self.login) {
+            (Party::Caller(token), _) => {
+                request.headers_mut().insert(header::AUTHORIZATION, token.authorization()?);
+                Ok(request)
+            }
+            (Party::Nobody, _) | (Party::Proxy, Login::None) => Ok(request),
+            (Party::Proxy, Login::Header(layer)) => authorize(layer, request).await,
+            (Party::Proxy, Login::Plugin(plugin)) => {
                 if let Some(token) = &plugin.lease().await.credential.authorization {
                     request.headers_mut().insert(header::AUTHORIZATION, token.clone());
                 }

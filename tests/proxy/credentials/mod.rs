@@ -12,26 +12,26 @@ use serde_json::{Value, json};
 use testbed::{Certificate, ControlPlane, ProxyBuilder};
 
 /// The user to whom `deploy/rbac.yaml` gives the proxy's rights.
-const PROXY_USER: &str = "system:serviceaccount:tenantmux:tenantmux";
+pub const PROXY_USER: &str = "system:serviceaccount:tenantmux:tenantmux";
 
 /// A proxy that logs in as the kubeconfig entry `user`.
-fn proxy_as(cluster: &ControlPlane, user: &Value) -> ProxyBuilder {
+pub fn proxy_as(cluster: &ControlPlane, user: &Value) -> ProxyBuilder {
     crate::proxy()
         .kubeconfig(&json!({"server": cluster.endpoint().url(), "certificate-authority": cluster.ca_file()}), user)
 }
 
-fn holder_of(Certificate { cert, key }: &Certificate) -> Value {
+pub fn holder_of(Certificate { cert, key }: &Certificate) -> Value {
     json!({"client-certificate-data": STANDARD.encode(cert), "client-key-data": STANDARD.encode(key)})
 }
 
 /// A user whose plugin prints the file `N.json` of the proxy's folder in its Nth run, or else `last.json`.
-fn plugin_user() -> Value {
+pub fn plugin_user() -> Value {
     let script = "echo >> runs; cat $(($(wc -l < runs))).json 2> /dev/null || cat last.json";
     let version = "client.authentication.k8s.io/v1";
     json!({"exec": {"apiVersion": version, "interactiveMode": "Never", "command": "sh", "args": ["-c", script]}})
 }
 
-fn plugin_output(status: &Value) -> String {
+pub fn plugin_output(status: &Value) -> String {
     json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}).to_string()
 }
 

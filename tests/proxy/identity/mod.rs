@@ -2,6 +2,7 @@
 
 mod forwarding;
 mod impersonation;
+mod own_token;
 pub mod prefix;
 mod tokens;
 

@@ -9,7 +9,7 @@ use crate::{
     content::websocket,
     scene::{CONFIG_MAPS, Scene, config_maps, expect_status, names},
     tenants::{
-        audit::{audited, logged},
+        audit::{LOG, audited, logged},
         support::{expect_added, expect_end, expect_retry},
     },
 };
@@ -43,7 +43,7 @@ pub async fn allow(scene: &Scene, holder: &Account, target: &Account) -> Result<
 #[tokio::test]
 async fn it_is_authorized_and_honoured_as_the_header_is_by_the_server() -> Result<()> {
     let Agency { scene, agent, .. } = &Agency::new().await?;
-    let proxy = scene.proxy().await?;
+    let proxy = audited(scene.cluster).await?;
     let (client, direct) = (proxy.client(&agent.token), scene.cluster.client(&agent.token));
     let namesake = Account { namespace: scene.b.clone(), ..scene.alice.clone() };
 
@@ -65,6 +65,15 @@ async fn it_is_authorized_and_honoured_as_the_header_is_by_the_server() -> Resul
     assert_eq!(kubectl("get configmaps -A -o=name").await?, "configmap/of-a\n");
     assert_eq!(kubectl("auth can-i list configmaps -A").await?, "yes\n");
     assert!(kubectl("explain configmaps.data").await?.contains("Data contains the configuration data"));
+    let last = client.get("/version").send().await?;
+    logged(&proxy, last.header("audit-id"), "ResponseComplete").await?;
+    let events = std::fs::read_to_string(proxy.dir().join(LOG))?;
+    let of_kubectl: Vec<_> = events.lines().filter(|event| event.contains("kubectl/")).collect();
+    assert!(of_kubectl.iter().any(|event| event.contains("/openapi/v3/api/v1")), "{events}");
+    assert!(of_kubectl.iter().all(|event| event.contains("impersonatedUser")), "kubectl left the prefix: {events}");
+    let misspelt = format!("--server={}/as/{}/Alice", proxy.endpoint().url(), scene.a);
+    let refused = scene.cluster.kubectl(&kubeconfig).args(["get", "configmaps", &misspelt]).output().await?;
+    assert!(refused.stderr.contains("two DNS names"), "{}", refused.stderr);
     let explained = client.get(&under(&scene.alice, "/tenantmux/v1/explain?resource=configmaps")).json().await?;
     assert!(explained.to_string().contains(&scene.alice.user_name()), "{explained}");
 

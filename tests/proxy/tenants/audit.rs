@@ -8,7 +8,7 @@ use testbed::{ControlPlane, Proxy, Rule, Signal, eventually};
 
 use super::support::{CONFIG_MAPS, Team, expect_end, follow, reloading, resume, revision, text};
 
-const LOG: &str = "audit.jsonl";
+pub const LOG: &str = "audit.jsonl";
 
 pub async fn audited(cluster: &ControlPlane) -> Result<Proxy> {
     crate::proxy().flags(["--audit-log", LOG, "--log-level", "trace"]).start(cluster).await

@@ -1,0 +1,114 @@
+//! 401s, which are the callers', and a server that stops.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use serde_json::json;
+use testbed::{Relay, eventually};
+
+use super::{CONFIG, unprivileged_account, unprivileged_proxy};
+use crate::{
+    credentials::{plugin_output, plugin_user},
+    identity::who_am_i,
+    scene::{CONFIG_MAPS, Interceptor, Scene, TABLE, Verdict, config_maps, expect_status, list_and_watch},
+    tenants::support::{SECRETS, expect_end, expect_retry, metric},
+};
+
+#[tokio::test]
+async fn a_revoked_token_gets_401_and_costs_neither_the_proxy_nor_a_neighbour_anything() -> Result<()> {
+    let scene = Scene::new().await?;
+    let Scene { cluster, a, .. } = &scene;
+    scene.let_alice_read(a, &["secrets"]).await?;
+    let anchor = format!("/api/v1/namespaces/{a}/secrets");
+    cluster.create(&anchor, &json!({"metadata": {"name": "anchor"}})).await?;
+    let bound = json!({"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": "anchor"}});
+    let tokens = try_join_all((0..5).map(|_| cluster.token_with(a, "alice", &bound))).await?;
+    let relay = Relay::start(cluster.address()).await?;
+    let server = json!({"server": format!("https://{}", relay.address()), "certificate-authority": cluster.ca_file()});
+    let login = plugin_output(&json!({"token": unprivileged_account(cluster).await?.token}));
+    let proxy = crate::proxy().kubeconfig(&server, &plugin_user()).file("last.json", &login);
+    let config = format!("{CONFIG}authentication: {{reviewInterval: 5m}}\n");
+    let proxy = proxy.config(&config).flags(["--log-level=trace"]).start(cluster).await?;
+    let (clients, bob) =
+        (tokens.iter().map(|token| proxy.client(token)).collect::<Vec<_>>(), proxy.client(&scene.bob.token));
+    try_join_all(clients.iter().chain([&bob]).map(|client| who_am_i(client).json())).await?;
+    let (_, watch) = list_and_watch(&clients[0], CONFIG_MAPS).await?;
+
+    cluster.admin().delete(&format!("{anchor}/anchor")).json().await?;
+    for token in &tokens {
+        eventually("the server's cache to forget the token", || async {
+            ensure!(who_am_i(&cluster.client(token).http1()).send().await?.status == 401);
+            Ok(())
+        })
+        .await?;
+    }
+    let rush = try_join_all((0..100).map(|_| who_am_i(&clients[0]).send())).await?;
+    rush.iter().try_for_each(|reply| expect_status(reply, 401).map(drop))?;
+    expect_end(watch, None).await?;
+    who_am_i(&bob).json().await?;
+
+    for request in [
+        who_am_i(&clients[1]),
+        clients[2].get(CONFIG_MAPS).accept(TABLE),
+        clients[3].get(&format!("{SECRETS}?watch=1")),
+        clients[4].get(&format!("{anchor}?watch=1")),
+    ] {
+        assert_eq!(expect_status(&request.send().await?, 401)?, "Unauthorized");
+        let connections = relay.accepted();
+        who_am_i(&bob).json().await?;
+        assert_eq!(relay.accepted(), connections, "the server's GOAWAY has ended Bob's connection");
+    }
+    assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
+    assert_eq!(std::fs::read(proxy.dir().join("runs"))?.len(), 1, "the plugin was run again");
+    let logs = proxy.logs();
+    assert!(tokens.iter().flat_map(|token| token.rsplit('.').next()).all(|signature| !logs.contains(signature)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_401_for_a_good_token_is_an_outage_unless_it_is_a_workloads() -> Result<()> {
+    let Scene { cluster, a, alice, .. } = &Scene::new().await?;
+    let in_a = format!("/namespaces/{a}/");
+    let judge = move |target: &str, _: &[u8]| {
+        if target.contains(&in_a) { Verdict::failure(401, "Who are you?") } else { Verdict::Pass }
+    };
+    let upstream = Interceptor::start(cluster, judge).await?;
+    let proxy = unprivileged_proxy(cluster).await?.upstream(upstream.server.address).start(cluster).await?;
+    let client = proxy.client(&alice.token);
+
+    for request in [client.post(&config_maps(a), &json!({})), client.get(CONFIG_MAPS).accept(TABLE)] {
+        expect_retry(&request.send().await?, 503, "your token")?;
+    }
+    let workload = format!("/api/v1/namespaces/{a}/pods/p/proxy/");
+    for reply in try_join_all((0..100).map(|_| client.get(&workload).send())).await? {
+        assert_eq!(expect_status(&reply, 401)?, "Who are you?");
+    }
+    assert!(metric(&proxy, "token_reviews_total", &[]).await? < 30, "each 401 has its own review");
+    assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
+    Ok(())
+}
+
+/// The proxy repeats its own reviews at a server that is stopping, and they too have no `Impersonate-User`.
+#[tokio::test]
+async fn a_write_that_a_stopping_server_answers_is_not_sent_again() -> Result<()> {
+    let Scene { cluster, a, alice, .. } = &Scene::new().await?;
+    let handle = Arc::new(OnceLock::<Weak<Interceptor>>::new());
+    let stopping = handle.clone();
+    let judge = move |target: &str, _: &[u8]| match stopping.get().and_then(Weak::upgrade) {
+        Some(upstream) if target.contains("marker") => {
+            upstream.server.go_away();
+            Verdict::failure(503, "ServiceUnavailable")
+        }
+        _ => Verdict::Pass,
+    };
+    let upstream = Arc::new(Interceptor::start(cluster, judge).await?);
+    handle.get_or_init(|| Arc::downgrade(&upstream));
+    let proxy = unprivileged_proxy(cluster).await?.upstream(upstream.server.address).start(cluster).await?;
+
+    let write = proxy.client(&alice.token).post(&format!("{}?marker", config_maps(a)), &json!({}));
+    expect_status(&write.send().await?, 503)?;
+    let [seen] = &upstream.seen("marker")[..] else { panic!("not sent exactly once") };
+    assert_eq!(seen.headers["authorization"], format!("Bearer {}", alice.token));
+    Ok(())
+}
