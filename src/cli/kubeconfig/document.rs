@@ -1,32 +1,27 @@
-//! The documents that carry a token to kubectl, Argo CD and Flux.
+//! The documents that lead kubectl, Argo CD and Flux to the proxy.
 
 use anyhow::Context;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::Args;
+use super::{
+    argocd,
+    args::{Args, Format},
+};
 use crate::pki::Pem;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// A kubeconfig for kubectl, helm and operators
-    Kubeconfig,
-    /// A cluster Secret for Argo CD
-    Argocd,
-    /// A Secret for a Flux object's spec.kubeConfig.secretRef
-    Flux,
-}
-
-pub fn render(args: &Args, ca: Option<&str>, token: &str) -> anyhow::Result<String> {
-    let name = args.name.clone().unwrap_or_else(|| format!("{}-{}", args.namespace, args.service_account));
+/// Without a `token`, the document has its reader use that of its pod.
+pub fn render(args: &Args, ca: Option<&str>, token: Option<&str>) -> anyhow::Result<String> {
+    let name = args.name();
     let ca = ca.map(|pem| STANDARD.encode(pem));
+    let user = token.map_or_else(|| json!({"tokenFile": args.token_file}), |token| json!({"token": token}));
     let kubeconfig = || {
         yaml(json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": name,
             "clusters": [{"name": name, "cluster": {"server": args.server, "certificate-authority-data": ca}}],
-            "users": [{"name": name, "user": {"token": token}}],
+            "users": [{"name": name, "user": user}],
             "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": args.namespace}}],
         }))
     };
@@ -38,23 +33,10 @@ pub fn render(args: &Args, ca: Option<&str>, token: &str) -> anyhow::Result<Stri
             "metadata": {"name": name, "namespace": args.secret_namespace.as_ref().unwrap_or(&args.namespace)},
             "stringData": {"value": kubeconfig()?},
         })),
-        Format::Argocd => yaml(json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {
-                "name": name,
-                "namespace": args.secret_namespace.as_deref().unwrap_or("argocd"),
-                "labels": {"argocd.argoproj.io/secret-type": "cluster"},
-            },
-            // No `namespaces` key: with one, Argo CD opens a watch per namespace.
-            "stringData": {
-                "name": name,
-                // Argo CD keys clusters by URL, so each tenant needs its own. The proxy strips the prefix.
-                "server": format!("{}/t/{name}", args.server),
-                "project": args.project,
-                "config": without_nulls(json!({"bearerToken": token, "tlsClientConfig": {"caData": ca}})).to_string(),
-            },
-        })),
+        Format::Argocd => {
+            let objects = [Some(argocd::cluster(args, ca.as_deref(), token)), argocd::project(args)];
+            Ok(objects.into_iter().flatten().map(yaml).collect::<anyhow::Result<Vec<_>>>()?.join("---\n"))
+        }
     }
 }
 
@@ -93,14 +75,11 @@ pub fn certificates_only(file: &Pem) -> anyhow::Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args as _, Command, FromArgMatches};
-
     use super::*;
 
     fn rendered(flags: &str, ca: Option<&str>) -> Value {
-        let line = format!("kubeconfig --server https://proxy.example/ -n team-a --service-account bot {flags}");
-        let matches = Args::augment_args(Command::new("kubeconfig")).get_matches_from(line.split_whitespace());
-        serde_saphyr::from_str(&render(&Args::from_arg_matches(&matches).unwrap(), ca, "t0ken").unwrap()).unwrap()
+        let args = Args::of(&flags.split_whitespace().collect::<Vec<_>>()).unwrap();
+        serde_saphyr::from_str(&render(&args, ca, (!args.pod_token).then_some("t0ken")).unwrap()).unwrap()
     }
 
     #[test]
@@ -117,6 +96,15 @@ mod tests {
             serde_saphyr::from_str::<Value>(secret["stringData"]["value"].as_str().unwrap()).unwrap(),
             kubeconfig
         );
+    }
+
+    #[test]
+    fn a_pods_kubeconfig_names_its_token_and_acts_as_nobody_else() {
+        let kubeconfig = rendered("--pod-token", None);
+        assert_eq!(kubeconfig["clusters"][0]["cluster"], json!({"server": "https://proxy.example"}));
+        let user = json!({"tokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token"});
+        assert_eq!(kubeconfig["users"][0]["user"], user);
+        assert_eq!(rendered("--pod-token --token-file /t", None)["users"][0]["user"], json!({"tokenFile": "/t"}));
     }
 
     #[test]
