@@ -178,7 +178,8 @@ impl DryRuns {
         let role = self.wait_for(&(call.identity.clone(), request.namespace.clone(), role_name.to_owned())).await?;
         // 201 only: the server skips its escalation check for some updates.
         let holds_rules = self.replay(call, &role).await?.0 == StatusCode::CREATED;
-        if !holds_rules || name.is_empty() || self.may_escalate(call, &request.namespace, role_name).await? {
+        // For a caller who may escalate, that proves nothing.
+        if !holds_rules || name.is_empty() || self.may(call, "escalate", "roles", request, role_name).await? {
             return None;
         }
         // On an existing binding the stand-in gives a false 422, which Flux can answer by deleting it.
@@ -194,10 +195,13 @@ impl DryRuns {
         replay.body = stand_in.to_string().into();
         let (code, mut headers, reply) = self.replay(call, &replay).await?;
         if code != StatusCode::CREATED {
-            let text = String::from_utf8_lossy(&reply);
-            let about_stand_in = ["roleRef", STAND_IN, "attempting to grant"].iter().any(|sign| text.contains(sign));
-            return (matches!(code.as_u16(), 400 | 403 | 422) && !about_stand_in)
-                .then(|| rebuilt_response(code, headers, reply));
+            // A policy words its refusal freely, so nothing in it shows whether it was about the stand-in.
+            let holds_for_any_role = match code {
+                StatusCode::UNPROCESSABLE_ENTITY => names_only_other_fields(&Status::from_upstream(code, &reply)),
+                StatusCode::FORBIDDEN => !self.may(call, "create", "rolebindings", request, name).await?,
+                _ => false,
+            };
+            return holds_for_any_role.then(|| rebuilt_response(code, headers, reply));
         }
         let mut created: Value = serde_json::from_slice(&reply).ok()?;
         let role_ref = created.get_mut("roleRef").filter(|role_ref| role_ref["name"] == STAND_IN)?;
@@ -206,11 +210,10 @@ impl DryRuns {
         Some(rebuilt_response(code, headers, format!("{created}\n").into()))
     }
 
-    /// For such a caller the Role's dry run proves nothing.
-    async fn may_escalate(&self, call: &Call<'_>, namespace: &str, name: &str) -> Option<bool> {
+    async fn may(&self, call: &Call<'_>, verb: &str, resource: &str, request: &Attributes, name: &str) -> Option<bool> {
         let question = json!({
-            "verb": "escalate", "group": "rbac.authorization.k8s.io", "version": "v1", "resource": "roles",
-            "namespace": namespace, "name": name,
+            "verb": verb, "group": "rbac.authorization.k8s.io", "version": "v1", "resource": resource,
+            "namespace": request.namespace, "name": name,
         });
         let review = Replay {
             method: Method::POST,
@@ -231,6 +234,14 @@ impl DryRuns {
         let (headers, reply) = read_reply(response).await.ok()?;
         Some((code, headers, reply))
     }
+}
+
+/// Validation names the field of each fault. An admission policy names none.
+fn names_only_other_fields(refusal: &Status) -> bool {
+    let is_elsewhere = |cause: &Value| cause["field"].as_str().is_some_and(|field| !field.contains("roleRef"));
+    let causes = refusal.detail("causes").and_then(Value::as_array);
+    causes.is_some_and(|causes| !causes.is_empty() && causes.iter().all(is_elsewhere))
+        && !refusal.message.contains(STAND_IN)
 }
 
 fn parse_manifest(body: &[u8]) -> Option<Value> {

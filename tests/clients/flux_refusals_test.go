@@ -3,6 +3,7 @@ package clients
 import (
 	"testing"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -68,6 +69,14 @@ func TestFluxDryRunsThatMustStillFail(t *testing.T) {
 			f.grant(t, elsewhere, rule("create,get,patch", rbacv1.GroupName, "roles"), rule("get,patch", rbacv1.GroupName, "rolebindings"), readConfigMaps)
 			return f.apply(t, false, role(t, elsewhere, "app", "configmaps"), binding(t, elsewhere, "app"))
 		}},
+		{"a policy that finds the stand-in invalid", apierrors.IsNotFound, func(t *testing.T, f *flux) error {
+			allowOnlyRoles(t, f, metav1.StatusReasonInvalid)
+			return f.dryRun(t, binding(t, f.home, "app"))
+		}},
+		{"a policy that forbids the stand-in", apierrors.IsNotFound, func(t *testing.T, f *flux) error {
+			allowOnlyRoles(t, f, metav1.StatusReasonForbidden)
+			return f.dryRun(t, binding(t, f.home, "app"))
+		}},
 		{"a real write", apierrors.IsNotFound, func(t *testing.T, f *flux) error {
 			// The API server takes none of these for a dry run.
 			for _, query := range []string{"dryrun=All", "x=1;dryRun=All", "dryRun=All;x=1"} {
@@ -94,5 +103,30 @@ func TestFluxDryRunsThatMustStillFail(t *testing.T) {
 		before := c.storedRBAC(t, f.home)
 		expectError(t, f.apply(t, true, role(t, f.home, "app", "configmaps"), binding(t, f.home, "app")), apierrors.IsNotFound)
 		check(t, c.storedRBAC(t, f.home).match(before))
+	})
+}
+
+// allowOnlyRoles has admission refuse bindings to ClusterRoles in the tenant's namespace, in words that name no field.
+func allowOnlyRoles(t *testing.T, f *flux, reason metav1.StatusReason) {
+	t.Helper()
+	for resource, manifest := range map[string]string{
+		"validatingadmissionpolicies": `
+kind: ValidatingAdmissionPolicy
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings], operations: [CREATE]}]
+  validations: [{expression: "object.roleRef.kind == 'Role'", message: ask the platform team, reason: %[2]s}]`,
+		"validatingadmissionpolicybindings": `
+kind: ValidatingAdmissionPolicyBinding
+spec: {policyName: %[1]s, validationActions: [Deny]}`,
+	} {
+		made := object(t, "apiVersion: admissionregistration.k8s.io/v1\nmetadata: {name: %[1]s}"+manifest, f.home, reason)
+		_, err := f.cluster.dynamic.Resource(admissionv1.SchemeGroupVersion.WithResource(resource)).Create(t.Context(), made, metav1.CreateOptions{})
+		check(t, err)
+	}
+	eventually(t, "the policy to be enforced", func() error {
+		refused := with(t, with(t, binding(t, f.home, "probe"), "roleRef.kind", "ClusterRole"), "roleRef.name", "system:basic-user")
+		return equal(apierrors.ReasonForError(f.dryRun(t, refused)), reason)
 	})
 }
