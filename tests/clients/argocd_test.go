@@ -1,7 +1,6 @@
 package clients
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"sync"
@@ -9,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 )
@@ -35,7 +33,7 @@ func TestArgoCDTenantsShareOneWatchPerType(t *testing.T) {
 
 	caches := make([]*argoCache, argoTenants)
 	for i, n := range tenants {
-		caches[i] = newArgoCache(t, argoClusterConfig(t, n, p.url()))
+		caches[i] = newArgoCache(t, storedTokenConfig(t, n, p.url()))
 	}
 	syncAll := func() {
 		var syncs sync.WaitGroup
@@ -102,38 +100,14 @@ func TestArgoCDTenantsShareOneWatchPerType(t *testing.T) {
 	}
 }
 
-// A sync with `destinationServiceAccounts` impersonates an account, without naming its groups.
-func TestArgoCDSyncIsAuditedUnderTheAccountThatItImpersonates(t *testing.T) {
-	t.Parallel()
-	c := sharedCluster(t)
-	argo, deployer := c.tenant(t, "argo"), c.tenant(t, "deployer")
-	argo.grant(t, deployer.home, rule("impersonate", "", "serviceaccounts"))
-	deployer.grant(t, deployer.home, rule("create,patch", "", "configmaps"))
-	config := c.startProxy(t, proxyOptions{}).as(argo)
-	config.Impersonate.UserName = deployer.user
-
-	applied := object(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: synced}}")
-	_, err := dynamic.NewForConfigOrDie(config).Resource(configMaps).Namespace(deployer.home).
-		Apply(t.Context(), "synced", applied, metav1.ApplyOptions{FieldManager: "argocd"})
-	check(t, err)
-	expectAuditedWrite(t, c, deployer.user, deployer.home, "synced")
-}
-
-// argoClusterConfig reads the cluster Secret of `tenantmux kubeconfig --format argocd` as Argo CD does.
-func argoClusterConfig(t *testing.T, n *tenant, server string) *rest.Config {
+// storedTokenConfig reads the cluster Secret of `tenantmux kubeconfig --format argocd`.
+func storedTokenConfig(t *testing.T, n *tenant, server string) *rest.Config {
 	t.Helper()
 	var secret corev1.Secret
 	check(t, yaml.UnmarshalStrict([]byte(n.credentials(t, server, "--format", "argocd")), &secret))
 	check(t, equal(secret.Labels["argocd.argoproj.io/secret-type"], "cluster"))
 	check(t, equal(secret.StringData["server"], server+"/t/"+secret.Name))
-	var settings struct {
-		BearerToken     string
-		TLSClientConfig struct{ CAData []byte }
-	}
-	check(t, json.Unmarshal([]byte(secret.StringData["config"]), &settings))
-	config := clientConfig(secret.StringData["server"], "", settings.BearerToken)
-	config.CAData = settings.TLSClientConfig.CAData
-	return config
+	return argoClusterConfig(t, secret.StringData["server"], []byte(secret.StringData["config"]))
 }
 
 // expectOneOpenWatchPerType takes the API server's word for it, not the proxy's.

@@ -2,6 +2,7 @@ package clients
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/tools/pager"
 	watchtools "k8s.io/client-go/tools/watch"
 )
@@ -37,6 +39,23 @@ const (
 	argoPageSize        = 500
 	argoConcurrentLists = 50
 )
+
+// argoClusterConfig reads the keys `server` and `config` of a cluster Secret as Argo CD does.
+func argoClusterConfig(t *testing.T, server string, text []byte) *rest.Config {
+	t.Helper()
+	var settings struct {
+		BearerToken        string
+		ExecProviderConfig *clientcmdapi.ExecConfig
+		TLSClientConfig    struct{ CAData []byte }
+	}
+	check(t, json.Unmarshal(text, &settings))
+	config := clientConfig(server, "", settings.BearerToken)
+	config.CAData, config.ExecProvider = settings.TLSClientConfig.CAData, settings.ExecProviderConfig
+	if config.ExecProvider != nil {
+		config.ExecProvider.InteractiveMode = clientcmdapi.NeverExecInteractiveMode
+	}
+	return config
+}
 
 func newArgoCache(t *testing.T, config *rest.Config) *argoCache {
 	// The lists use the connection that discovery has opened. Otherwise each of them would dial its own.

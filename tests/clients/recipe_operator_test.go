@@ -2,13 +2,11 @@ package clients
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -22,42 +20,48 @@ import (
 
 const reconciledLabel = "example.com/reconciled"
 
-// The operator wants every Secret, and a cluster-scoped type, but it has only Roles.
-func TestOperatorWithOnlyNamespaceRolesReconcilesItsShare(t *testing.T) {
-	t.Parallel()
-	c := sharedCluster(t)
-	operator, lent, foreign := c.tenant(t, "operator"), c.namespace(t, "lent"), c.namespace(t, "foreign")
-	manageSecrets := rule("list,watch,get,patch", "", "secrets")
-	operator.grant(t, operator.home, manageSecrets, rule("get,create,update", "coordination.k8s.io", "leases"), rule("create", "", "events"))
+// The operator wants every Secret, and a cluster-scoped type.
+func testOperatorRecipe(t *testing.T, c *cluster) {
+	r := c.recipe(t, "recipes/operators.md", "team-", "argo-rollouts")
+	home, lent, foreign := r.local("argo-rollouts"), r.local("team-a"), c.namespace(t, "foreign")
+	r.install(t, "operator.yaml", "clusteranalysistemplates")
+	r.run(t, "kubectl create namespace "+lent)
 	create := func(name string, namespaces ...string) {
 		for _, namespace := range namespaces {
 			_, err := c.admin.CoreV1().Secrets(namespace).Create(t.Context(), &corev1.Secret{ObjectMeta: named(name)}, metav1.CreateOptions{})
 			check(t, err)
 		}
 	}
-	create("first", operator.home, lent, foreign)
-	class := &storagev1.StorageClass{ObjectMeta: named(unique("class")), Provisioner: "example.com/none"}
-	_, err := c.admin.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{})
+	create("first", home, lent, foreign)
+	template := object(t, "{apiVersion: argoproj.io/v1alpha1, kind: ClusterAnalysisTemplate, metadata: {name: %s}}", home)
+	templates := template.GroupVersionKind().GroupVersion().WithResource("clusteranalysistemplates")
+	_, err := c.dynamic.Resource(templates).Create(t.Context(), template, metav1.CreateOptions{})
 	check(t, err)
 
-	_, err = kubernetes.NewForConfigOrDie(c.direct(operator.token)).CoreV1().Secrets(metav1.NamespaceAll).List(t.Context(), metav1.ListOptions{})
-	if !apierrors.IsForbidden(err) {
-		t.Fatalf("the API server should refuse the operator's list, and answered: %v", err)
-	}
+	r.startProxy(t, r.block(t, "Narrow its view", "yaml"))
+	r.follow(t, "Replace its ClusterRoleBinding")
+	r.follow(t, "Point it at the proxy")
+	// A stranger's invitation, which the entry keeps out of the view.
+	r.run(t, strings.ReplaceAll(r.block(t, "Give it a namespace", "sh"), lent, foreign))
+	connection := c.configOfDeployment(t, home, home)
+	awaitForbidden(t, "the operator's list at the API server", func() error {
+		direct := kubernetes.NewForConfigOrDie(c.direct(connection.BearerToken))
+		_, err := direct.CoreV1().Secrets(metav1.NamespaceAll).List(t.Context(), metav1.ListOptions{})
+		return err
+	})
 
-	p := c.startProxy(t, proxyOptions{config: fmt.Sprintf("tenants: [{name: operator, match: {users: [%q]}, unreadable: empty}]", operator.user)})
 	repeatable := true // With -count, the controller's name is used again.
-	m, err := manager.New(p.as(operator), manager.Options{
-		LeaderElection: true, LeaderElectionID: "operator", LeaderElectionNamespace: operator.home,
+	m, err := manager.New(connection, manager.Options{
+		LeaderElection: true, LeaderElectionID: "operator", LeaderElectionNamespace: home,
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: &repeatable},
 	})
 	check(t, err)
 	check(t, builder.ControllerManagedBy(m).
 		For(&corev1.Secret{}).
-		Watches(&storagev1.StorageClass{}, &handler.EnqueueRequestForObject{}).
+		Watches(template, handler.Funcs{}).
 		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-			if !slices.Contains([]string{operator.home, lent}, request.Namespace) || request.String() == lent+"/after-revocation" {
+			if !slices.Contains([]string{home, lent}, request.Namespace) || request.String() == lent+"/after-revocation" {
 				t.Errorf("the operator saw %s", request)
 			}
 			return reconcile.Result{}, labelSecret(ctx, m.GetClient(), request.NamespacedName)
@@ -89,18 +93,19 @@ func TestOperatorWithOnlyNamespaceRolesReconcilesItsShare(t *testing.T) {
 		}
 		c.converges(t, "the manager", cached, secrets, namespaces...)
 	}
-	reconciles(operator.home)
+	reconciles(home)
 	check(t, equal(unreconciled(lent), 1))
+	check(t, m.GetCache().Get(t.Context(), client.ObjectKeyFromObject(template), template.DeepCopy()))
 
-	revoke := operator.grant(t, lent, manageSecrets)
-	reconciles(operator.home, lent)
+	r.follow(t, "Give it a namespace")
+	reconciles(home, lent)
 	create("while-granted", foreign, lent)
-	reconciles(operator.home, lent)
+	reconciles(home, lent)
 
-	revoke()
-	reconciles(operator.home)
-	create("after-revocation", foreign, lent, operator.home)
-	reconciles(operator.home)
+	r.run(t, r.local("kubectl -n team-a delete rolebinding argo-rollouts"))
+	reconciles(home)
+	create("after-revocation", foreign, lent, home)
+	reconciles(home)
 	check(t, equal(unreconciled(lent), 1))
 	check(t, equal(unreconciled(foreign), 3))
 }
