@@ -46,7 +46,7 @@ impl Authenticator {
         }
     }
 
-    /// After a call with the session's token has had a 401. Fails if a review finds that the token is no longer valid.
+    /// When a call with the session's token may have failed over it. Fails if a review finds that the token is no longer valid.
     pub async fn check_doubted_token(&self, session: &Session) -> Result<(), Status> {
         let Credential::Token(token) = &session.credential else { return Ok(()) };
         let Ok(None) = self.servers_view(session, token, REVIEW_SPACING).await else { return Ok(()) };

@@ -45,10 +45,14 @@ impl Berths {
         let shared = match party {
             Party::Proxy if matches!(lane, Lane::Feed(_)) => return (&self.feeds, Cargo::Feeds),
             Party::Proxy => &self.own,
-            Party::Caller(token) if !self.quarantined.contains_key(&token.tenant) => &self.callers,
+            Party::Caller(token) if !self.is_quarantined(token) => &self.callers,
             Party::Caller(_) | Party::Nobody => &self.quarantine,
         };
         if matches!(lane, Lane::Call) { (&shared.calls, Cargo::Calls) } else { (&shared.streams, Cargo::Streams) }
+    }
+
+    pub fn is_quarantined(&self, token: &CallersToken) -> bool {
+        self.quarantined.contains_key(&token.tenant)
     }
 
     pub fn quarantine_tenant_of(&self, token: &CallersToken) {

@@ -19,7 +19,7 @@ pub enum Mandate {
 }
 
 impl Mandate {
-    /// Whether a call with the caller's token has failed over it. A 401 counts, although it may be a workload's.
+    /// Whether a call with the caller's token may have failed over it. Even a 401 may be a workload's.
     pub fn token_is_in_doubt(&self) -> bool {
         matches!(self, Self::Token(token) if token.is_in_doubt.load(Relaxed))
     }
@@ -57,7 +57,6 @@ impl CallersToken {
     /// A rush of requests with a revoked token would end one connection after another.
     pub(super) fn check_not_revoked(&self) -> Result<(), SendError> {
         if self.is_revoked.load(Relaxed) {
-            self.doubt();
             return Err(SendError::unsent("your token has been revoked, or its identity has changed"));
         }
         Ok(())

@@ -9,7 +9,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use http::{Request, Response, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -222,7 +222,12 @@ impl Transport for Pool {
         lane: Lane,
         request: Request<Body>,
     ) -> BoxFuture<'a, Result<Response<Body>, SendError>> {
-        self.carry(Party::Caller(token), lane, request)
+        Box::pin(self.carry(Party::Caller(token), lane, request).inspect_err(|error| {
+            // Other requests with the same token may have ended each connection that this one tried.
+            if matches!(error, SendError::Unsent(_)) && self.berths.is_quarantined(token) {
+                token.doubt();
+            }
+        }))
     }
 
     fn check_servers_every(&self, interval: Duration) {

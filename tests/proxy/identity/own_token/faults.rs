@@ -62,7 +62,7 @@ async fn a_revoked_token_gets_401_and_costs_neither_the_proxy_nor_a_neighbour_an
     assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
     assert_eq!(std::fs::read(proxy.dir().join("runs"))?.len(), 1, "the plugin was run again");
     let logs = proxy.logs();
-    assert!(tokens.iter().flat_map(|token| token.rsplit('.').next()).all(|signature| !logs.contains(signature)));
+    assert!(tokens.iter().filter_map(|token| token.rsplit('.').next()).all(|signature| !logs.contains(signature)));
     Ok(())
 }
 
