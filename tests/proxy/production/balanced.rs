@@ -8,10 +8,13 @@ use testbed::{ApiServer, Balancer, Client, ControlPlane, Next, Proxy, ProxyBuild
 
 use super::support::Scenarios;
 use super::traffic::{MayWait, Traffic};
+use crate::credentials::{PROXY_USER, holder_of};
 use crate::scene::{CONFIG_MAPS, list_and_watch};
 use crate::tenants::support::{Team, expect_added, follow, namespaces_seen};
 
-const FORWARD_SECRETS: &str = "resources: {secrets: {cache: forward}}\n";
+fn proxy(more_config: &str) -> ProxyBuilder {
+    crate::proxy().config(&format!("resources: {{secrets: {{cache: forward}}}}\n{more_config}"))
+}
 
 #[tokio::test]
 async fn tenants_follow_the_balancer_to_the_other_server() -> Result<()> {
@@ -24,7 +27,7 @@ async fn tenants_follow_the_balancer_to_the_other_server() -> Result<()> {
 
     let mut scenarios = Scenarios::default();
     scenarios.run("connections age", plane.connections_age()).await;
-    scenarios.run("a server loses etcd", plane.server_loses_etcd()).await;
+    scenarios.run("a server loses etcd", Box::pin(plane.server_loses_etcd())).await;
     plane.link_to_etcd.resume();
     scenarios.run("a server stops", plane.server_stops()).await;
     scenarios.finish()
@@ -43,13 +46,13 @@ impl Plane {
 
     async fn proxy_at_second(&self, balancer: &Balancer, proxy: ProxyBuilder) -> Result<Proxy> {
         balancer.steer(&[&self.second]);
-        proxy.config(FORWARD_SECRETS).upstream(balancer.address()).start(&self.cluster).await
+        proxy.upstream(balancer.address()).start(&self.cluster).await
     }
 
     async fn connections_age(&self) -> Result<()> {
         let (cluster, balancer) = (&self.cluster, Balancer::unchecked(&self.both()).await?);
         let team = Traffic::onboard(cluster).await?;
-        let proxy = self.proxy_at_second(&balancer, crate::proxy().flags(["--upstream-max-connection-age=2s"])).await?;
+        let proxy = self.proxy_at_second(&balancer, proxy("").flags(["--upstream-max-connection-age=2s"])).await?;
         let traffic = Traffic::new(cluster, team, &proxy).await?;
         let keys = format!("{}?fieldSelector=metadata.name%3Dkey&watch=1", traffic.team.secrets());
         let mut forwarded = traffic.client.watch(&keys).await?;
@@ -73,17 +76,39 @@ impl Plane {
     /// Without health checks, every other new connection leads to the same server again.
     async fn server_loses_etcd(&self) -> Result<()> {
         let (checked, unchecked) = (Balancer::checked(&self.both()).await?, Balancer::unchecked(&self.both()).await?);
-        let (one, other) = tokio::try_join!(self.settle(&checked), self.settle(&unchecked))?;
+        let (for_tokens, for_certified) =
+            (Balancer::checked(&self.both()).await?, Balancer::checked(&self.both()).await?);
+        let server = json!({
+            "server": format!("https://{}", for_certified.address()),
+            "certificate-authority": self.cluster.ca_file(),
+        });
+        let holder = holder_of(&self.cluster.ca().client(PROXY_USER, &[])?);
+        let with_tokens = proxy("forwarding: token\n");
+        let (one, other, by_token, certified) = tokio::try_join!(
+            self.settle(&checked, proxy("")),
+            self.settle(&unchecked, proxy("")),
+            self.settle(&for_tokens, with_tokens.clone()),
+            self.settle(&for_certified, with_tokens.kubeconfig(&server, &holder)),
+        )?;
 
         self.link_to_etcd.stall();
-        let (one, other) = tokio::join!(one.recovers(&self.cluster), other.recovers(&self.cluster));
+        let recovery = async |tenant: Tenant| expect_cut(Box::pin(tenant.recovers(&self.cluster)).await?).await;
+        // The last cannot check on the connections that carry callers' tokens, so it cuts no stream.
+        let (one, other, by_token, certified) = tokio::join!(
+            recovery(one),
+            recovery(other),
+            recovery(by_token),
+            Box::pin(certified.recovers(&self.cluster))
+        );
         one.context("with health checks")?;
-        other.context("without health checks")
+        other.context("without health checks")?;
+        by_token.context("with callers' tokens")?;
+        certified.map(drop).context("with callers' tokens, and a certificate of its own")
     }
 
-    async fn settle(&self, balancer: &Balancer) -> Result<Tenant> {
+    async fn settle(&self, balancer: &Balancer, proxy: ProxyBuilder) -> Result<Tenant> {
         let team = Team::onboard(&self.cluster).await?;
-        let proxy = self.proxy_at_second(balancer, crate::proxy()).await?;
+        let proxy = self.proxy_at_second(balancer, proxy).await?;
         let client = team.client(&proxy);
         let watches = [follow(&client, CONFIG_MAPS).await?, list_and_watch(&client, &team.config_maps()).await?.1];
         // Forwarded streams have a connection of their own.
@@ -98,7 +123,7 @@ impl Plane {
         })
         .await?;
         let (balancer, team) = (Balancer::checked(&self.both()).await?, Traffic::onboard(&self.cluster).await?);
-        let proxy = self.proxy_at_second(&balancer, crate::proxy()).await?;
+        let proxy = self.proxy_at_second(&balancer, proxy("")).await?;
         let traffic = Traffic::new(&self.cluster, team, &proxy).await?;
 
         balancer.steer(&self.both());
@@ -116,7 +141,7 @@ struct Tenant {
 }
 
 impl Tenant {
-    async fn recovers(mut self, cluster: &ControlPlane) -> Result<()> {
+    async fn recovers(mut self, cluster: &ControlPlane) -> Result<Self> {
         let Self { team, client, watches, .. } = &mut self;
         let began = Instant::now();
         cluster.config_map(&team.namespace, "meanwhile").await?;
@@ -146,8 +171,12 @@ impl Tenant {
         for watch in watches {
             expect_added(watch, "afterwards").await?;
         }
-        let (_, ending) = self.forwarded.finish().await.context("the forwarded watch at the sick server")?;
-        ensure!(ending != Next::Eof, "it ended as if it were complete");
-        Ok(())
+        Ok(self)
     }
+}
+
+async fn expect_cut(tenant: Tenant) -> Result<()> {
+    let (_, ending) = tenant.forwarded.finish().await.context("the forwarded watch at the sick server")?;
+    ensure!(ending != Next::Eof, "it ended as if it were complete");
+    Ok(())
 }
