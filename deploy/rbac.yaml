@@ -10,18 +10,18 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   # To work out what each caller may see.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -63,9 +63,9 @@ kind: ClusterRoleBinding
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

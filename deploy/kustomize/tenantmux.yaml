@@ -10,9 +10,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   podSelector:
     matchLabels:
@@ -34,9 +34,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -51,9 +51,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -61,9 +61,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 data:
   config.yaml: |
     {}
@@ -74,9 +74,9 @@ kind: ClusterRole
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   # To work out what each caller may see.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -118,9 +118,9 @@ kind: ClusterRoleBinding
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -136,9 +136,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   type: ClusterIP
   selector:
@@ -154,10 +154,10 @@ metadata:
   name: tenantmux-metrics
   namespace: "tenantmux"
   labels:
-    app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/component: metrics
+    app.kubernetes.io/instance: tenantmux
+    app.kubernetes.io/name: tenantmux
+    app.kubernetes.io/version: 0.1.0
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -173,9 +173,9 @@ metadata:
   name: tenantmux
   namespace: "tenantmux"
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   strategy:
@@ -269,9 +269,9 @@ kind: FlowSchema
 metadata:
   name: tenantmux-rbac
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   priorityLevelConfiguration:
     name: tenantmux
@@ -290,9 +290,9 @@ kind: FlowSchema
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   priorityLevelConfiguration:
     name: tenantmux
@@ -308,15 +308,15 @@ spec:
       nonResourceRules:
         - {verbs: ["*"], nonResourceURLs: ["*"]}
 ---
-# For the proxy's own requests. The API server classifies a forwarded request by the tenant that it impersonates.
+# For the proxy's own requests. The API server classifies a forwarded request as its tenant's.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:
   name: tenantmux
   labels:
+    app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/instance: "tenantmux"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   type: Limited
   limited:

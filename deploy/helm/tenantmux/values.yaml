@@ -1,3 +1,8 @@
+# Objects are named NAME: RELEASE-tenantmux, or just RELEASE if that has "tenantmux" in it.
+nameOverride: ""              # in place of "tenantmux", there and in the label app.kubernetes.io/name
+fullnameOverride: ""          # in place of NAME
+commonLabels: {}              # on every object of the chart and on its pods, and in no selector
+
 # There is no published image. Build the Dockerfile, push it, and name it here.
 image:
   repository: tenantmux
@@ -34,8 +39,9 @@ rbac:
   # What the proxy may list and watch, as RESOURCE, RESOURCE.GROUP or *.GROUP. It forwards reads of other types.
   # Namespaces and the four RBAC types are always added.
   cachedTypes: ["*"]
+  extraCachedTypes: []        # more of them, on top of a profile's list
   impersonate:
-    anyone: true              # false: only the following
+    anyone: true              # false: only the following, who may be nobody with `forwarding: token`
     users: []
     groups: []                # every group that those users are in; the built-in ones are added
     serviceAccountNamespaces: []
@@ -49,7 +55,20 @@ service:
   type: ClusterIP
   port: 443
   annotations: {}
+  labels: {}
+  # As in a Service. Kubernetes decides those that are empty or 0.
   externalTrafficPolicy: ""   # Local keeps clients' addresses, for the audit log and the limit on failed logins
+  internalTrafficPolicy: ""
+  trafficDistribution: ""
+  sessionAffinity: ""
+  clusterIP: ""
+  externalIPs: []
+  ipFamilyPolicy: ""
+  ipFamilies: []
+  nodePort: 0
+  loadBalancerClass: ""
+  loadBalancerIP: ""
+  loadBalancerSourceRanges: []
 
 networkPolicy:
   enabled: true
@@ -99,6 +118,7 @@ extraArgs: []                 # such as --max-connections=50000
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+extraObjects: []              # more manifests, as objects or text; each is a Helm template
 
 # Keep the memory limit well above config.cache.maxBytes, which is 2Gi unless set.
 resources:

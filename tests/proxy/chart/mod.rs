@@ -3,6 +3,7 @@
 mod pod;
 mod rbac;
 pub mod release;
+mod schema;
 mod values;
 
 use anyhow::{Result, ensure};
@@ -22,6 +23,22 @@ async fn tenant(cluster: &ControlPlane) -> Result<Account> {
         .grant(&account, Some(&namespace), &[Rule::new(&["*"], &["configmaps", "secrets", "deployments.apps"])])
         .await?;
     Ok(account)
+}
+
+/// Every type that the API server itself can list, as RESOURCE or RESOURCE.GROUP.
+async fn built_in_types(cluster: &ControlPlane) -> Result<Vec<String>> {
+    let own =
+        "/apis/apiregistration.k8s.io/v1/apiservices?labelSelector=kube-aggregator.kubernetes.io/automanaged=onstart";
+    let mut types = Vec::new();
+    for service in items(&cluster.admin().get(own).json().await?["items"]) {
+        let (group, version) = (text(&service["spec"]["group"]), text(&service["spec"]["version"]));
+        let path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+        let discovery = cluster.admin().get(&path).json().await?;
+        let listed = items(&discovery["resources"]).filter(|it| items(&it["verbs"]).any(|verb| verb == "list"));
+        types.extend(listed.map(|it| format!("{}.{group}", text(&it["name"])).trim_end_matches('.').to_owned()));
+    }
+    ensure!(types.iter().any(|kind| kind == "secrets"), "{types:?}");
+    Ok(types)
 }
 
 #[tokio::test]

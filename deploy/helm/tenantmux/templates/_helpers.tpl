@@ -1,23 +1,36 @@
 {{/* Short enough for a suffix to fit in a DNS label. */}}
 {{- define "tenantmux.name" -}}
-{{- contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) | trunc 55 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default .Chart.Name -}}
+{{- $name := contains $chart .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $chart) -}}
+{{- .Values.fullnameOverride | default $name | trunc 55 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "tenantmux.selector" -}}
-app.kubernetes.io/name: tenantmux
+app.kubernetes.io/name: {{ .Values.nameOverride | default "tenantmux" | toYaml }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* commonLabels replace none of the chart's own, which selectors rely on. */}}
 {{- define "tenantmux.labels" -}}
-{{ include "tenantmux.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $own := set (include "tenantmux.selector" . | fromYaml) "app.kubernetes.io/version" .Chart.AppVersion -}}
+{{- merge $own (.Values.commonLabels | default dict) | toYaml -}}
 {{- end }}
 
-{{/* The end of a namespaced object's metadata. More labels may follow. */}}
-{{- define "tenantmux.namespaceAndLabels" -}}
-namespace: {{ .Release.Namespace | quote }}
+{{/* The end of a namespaced object's metadata. Takes a list: the root, and labels of this object alone. */}}
+{{- define "tenantmux.namespaceAndMoreLabels" -}}
+{{- $root := first . -}}
+namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- include "tenantmux.labels" . | nindent 2 }}
+  {{- merge (dict) (last . | default dict) (include "tenantmux.labels" $root | fromYaml) | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "tenantmux.namespaceAndLabels" -}}
+{{- include "tenantmux.namespaceAndMoreLabels" (list . dict) -}}
+{{- end }}
+
+{{/* The text of the proxy's config file. */}}
+{{- define "tenantmux.config" -}}
+{{- .Values.configFile | default (toYaml (.Values.config | default dict)) | trimPrefix "\ufeff" | replace "\r\n" "\n" -}}
 {{- end }}
 
 {{- define "tenantmux.account" -}}

@@ -1,7 +1,12 @@
-{{- if and .Values.config .Values.configFile -}}
-{{- fail "set config or configFile, not both" -}}
+{{- $text := include "tenantmux.config" . -}}
+{{- if .Values.configFile -}}
+{{- /* A profile sets a key in config, which a file may then repeat. */ -}}
+{{- range $key, $value := .Values.config -}}
+{{- if ne (toJson $value) (get (fromYaml $text) $key | toJson) -}}
+{{- fail (printf "set config or configFile, not both, or make the file say %s too" (dict $key $value | toJson)) -}}
 {{- end -}}
-{{- $text := .Values.configFile | default (toYaml (.Values.config | default dict)) | trimPrefix "\ufeff" | replace "\r\n" "\n" -}}
+{{- end -}}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

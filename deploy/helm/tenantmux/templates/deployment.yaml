@@ -21,7 +21,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "tenantmux.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- $selector := include "tenantmux.selector" . | fromYaml }}
+        {{- merge $selector (.Values.podLabels | default dict) (include "tenantmux.labels" . | fromYaml) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

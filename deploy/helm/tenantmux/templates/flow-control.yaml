@@ -1,7 +1,7 @@
 {{- if .Values.flowControl.enabled -}}
 {{- $name := include "tenantmux.name" . -}}
 {{- $subject := dict "kind" "ServiceAccount" "serviceAccount" (dict "namespace" .Release.Namespace "name" (include "tenantmux.account" .)) -}}
-# For the proxy's own requests. The API server classifies a forwarded request by the tenant that it impersonates.
+# For the proxy's own requests. The API server classifies a forwarded request as its tenant's.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:

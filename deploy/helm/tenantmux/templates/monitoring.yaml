@@ -6,8 +6,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ $name }}
-  {{- include "tenantmux.namespaceAndLabels" $ | nindent 2 }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "tenantmux.namespaceAndMoreLabels" (list $ .labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -24,8 +23,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ $name }}
-  {{- include "tenantmux.namespaceAndLabels" $ | nindent 2 }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "tenantmux.namespaceAndMoreLabels" (list $ .labels) | nindent 2 }}
 spec:
   {{- $.Files.Get "monitoring/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
@@ -37,8 +35,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-dashboard
-  {{- include "tenantmux.namespaceAndLabels" $ | nindent 2 }}
-    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "tenantmux.namespaceAndMoreLabels" (list $ .labels) | nindent 2 }}
 data:
   tenantmux.json: |
     {{- $.Files.Get "monitoring/dashboard.json" | trim | nindent 4 }}

@@ -4,8 +4,13 @@
 {{- if and $allowed.anyone (or $allowed.users $allowed.groups $allowed.serviceAccountNamespaces $allowed.extraKeys) -}}
 {{- fail "the lists in rbac.impersonate limit nothing until rbac.impersonate.anyone is false" -}}
 {{- end -}}
-{{- if not (or $allowed.anyone $allowed.users $allowed.serviceAccountNamespaces) -}}
-{{- fail "rbac.impersonate allows nobody: name users or serviceAccountNamespaces" -}}
+{{- $namesSomebody := or $allowed.users $allowed.serviceAccountNamespaces -}}
+{{- $passesTokens := eq (get (include "tenantmux.config" . | fromYaml) "forwarding" | toString) "token" -}}
+{{- if and (or $allowed.groups $allowed.extraKeys) (not $namesSomebody) -}}
+{{- fail "rbac.impersonate allows nobody: its groups and extraKeys need users or serviceAccountNamespaces" -}}
+{{- end -}}
+{{- if not (or $allowed.anyone $namesSomebody $passesTokens) -}}
+{{- fail "rbac.impersonate allows nobody: name users or serviceAccountNamespaces, or set `forwarding: token` in the config" -}}
 {{- end -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,7 +27,7 @@ rules:
     resources: [namespaces]
     verbs: [list, watch]
   # The types to cache. Reads of any other type are forwarded.
-  {{- range .Values.rbac.cachedTypes }}
+  {{- range concat (.Values.rbac.cachedTypes | default list) (.Values.rbac.extraCachedTypes | default list) }}
   {{- $parts := splitList "." . }}
   - apiGroups: [{{ eq . "*" | ternary "*" (rest $parts | join ".") | quote }}]
     resources: [{{ first $parts | quote }}]
@@ -52,7 +57,7 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources: ["*"]
     verbs: [impersonate]
-  {{- else }}
+  {{- else if $namesSomebody }}
   {{- with $allowed.users }}
   - apiGroups: [""]
     resources: [users]
