@@ -20,6 +20,7 @@ use tokio::{
 use crate::{
     api::{Identity, Status},
     config::{Config, Limits},
+    metrics::OTHER,
     rate::RateLimit,
     stream::Budget,
 };
@@ -83,7 +84,7 @@ impl Tenant {
 
     /// Its name in metrics, which only the config can choose. Several tenants may share it.
     pub fn label(&self) -> &str {
-        self.entry_name().unwrap_or("other")
+        self.entry_name().unwrap_or(OTHER)
     }
 
     pub fn requests(&self) -> u64 {

@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::{feed::Feed, gateway::Services, metrics::Metrics};
+use crate::{
+    feed::Feed,
+    gateway::Services,
+    metrics::{Metrics, OTHER},
+};
 
 const BUSIEST_TENANTS: usize = 50;
 
@@ -143,7 +147,7 @@ impl Report {
         }
         metrics.tenant_watches.clear();
         let tenants = self.tenants.iter().map(|it| (it.label.as_str(), it.watches));
-        for (name, watches) in tenants.chain([("other", 0)]) {
+        for (name, watches) in tenants.chain([(OTHER, 0)]) {
             metrics.tenant_watches.get_or_create(&[("tenant", name.to_owned())]).inc_by(whole(watches));
         }
     }

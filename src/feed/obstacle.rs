@@ -31,8 +31,8 @@ impl NoFeed {
         }
     }
 
-    /// For the log, worded to follow "because".
-    pub(super) fn cause(&self) -> &'static str {
+    /// Worded to follow "because".
+    pub fn cause(&self) -> &'static str {
         match self {
             Self::Redefined => "its definition has changed",
             Self::Unwanted => "it is no longer wanted",

@@ -48,7 +48,8 @@ pub struct Relay {
 }
 
 impl Feeds {
-    pub async fn open_relay(&self, request: RelayRequest<'_>) -> Result<Relay, DirectError> {
+    /// `None` if it was to run as the proxy, which may not watch the type.
+    pub async fn open_relay(&self, request: RelayRequest<'_>) -> Result<Option<Relay>, DirectError> {
         let RelayRequest { kind, scope, mandate, options, as_table, after, timeout, budget } = request;
         let place = mandate.is_none().then(|| self.relays.take(budget)).transpose()?;
         let (namespace, name) = match (mandate, scope.namespaces()) {
@@ -66,9 +67,18 @@ impl Feeds {
         let context = self.context.clone();
         let opening =
             context.upstream.open(mandate, Lane::Stream, &target, wire::accept(kind, as_table.then_some(TABLE)));
-        let response = within(OPEN_TIMEOUT, opening).await.map_err(|error| fit_for_caller(error, mandate, kind))?;
+        let response = match within(OPEN_TIMEOUT, opening).await {
+            // A server that is starting refuses what it will soon allow.
+            Err(UpstreamError::Refused(Refusal::Forbidden, _))
+                if mandate.is_none() && context.upstream.is_ready(Lane::Call).await =>
+            {
+                return Ok(None);
+            }
+            outcome => outcome.map_err(|error| fit_for_caller(error, mandate, kind))?,
+        };
         let counted = (place, Raised::new(&context.metrics.relayed_watches));
-        Ok(Relay { body: response.into_body(), kind: kind.clone(), scope: scope.clone(), context, _counted: counted })
+        let body = response.into_body();
+        Ok(Some(Relay { body, kind: kind.clone(), scope: scope.clone(), context, _counted: counted }))
     }
 }
 

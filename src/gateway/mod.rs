@@ -68,7 +68,7 @@ impl Gateway {
     pub fn start(services: Services, audit: Option<Arc<AuditLog>>) -> Arc<Self> {
         let Services { upstream, authenticator, access, feeds, tenants, config, metrics, tasks } = services;
         let supervisor = Supervisor::start(access.clone(), authenticator.clone(), config.clone(), &tasks);
-        let reader = Reader::new(access.clone(), feeds, upstream.clone());
+        let reader = Reader::new(access.clone(), feeds, upstream.clone(), metrics.clone());
         let anonymous = Anonymous::new(upstream.clone());
         let forwarder = Forwarder::new(upstream, access.clone(), reader.clone());
         let overseers =

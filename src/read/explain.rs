@@ -78,6 +78,7 @@ impl Reader {
             Plan::Forward(why) => Prospect::Forwarded(why),
             Plan::Refuse(status) | Plan::RefuseOptions(status) if status.is_passing() => return Err(status),
             Plan::Refuse(status) | Plan::RefuseOptions(status) => Prospect::Refused(status),
+            Plan::RefuseMerge(refusal) => Prospect::Refused(refusal.status),
             Plan::List { sources: [Source::Empty], .. } | Plan::Watch { events: Events::None, .. } => Prospect::Empty,
             _ if inquiry.grant.is_some_and(|grant| grant.terms.exact) => Prospect::Exact,
             _ => Prospect::Merged,

@@ -4,6 +4,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use http::{HeaderValue, Response, StatusCode, header};
 
+use super::unmergeable::Unmergeable;
 use crate::{
     access::{Access, Client, Grant},
     api::{Attributes, Body, Form, ReadOptions, Status, json_response},
@@ -39,6 +40,7 @@ pub(super) enum Setback {
     Denied(Status),
     /// The revision that was asked for does not exist yet.
     FutureRevision(Status),
+    Unmergeable(Unmergeable),
     Failed(Status),
 }
 

@@ -10,6 +10,7 @@ mod plan;
 mod reader;
 mod request;
 mod source;
+mod unmergeable;
 mod watch;
 mod watch_body;
 mod websocket;

@@ -8,6 +8,7 @@ use std::fmt;
 use super::{
     facts::{Fact, Facts, FeedState, Granted, Lookup, Permission, Standing},
     request::Request,
+    unmergeable::Unmergeable,
 };
 use crate::{
     api::{Form, ListFreshness, ReadOptions, RequestInfo, Status, WatchStart},
@@ -22,6 +23,7 @@ pub(super) enum Plan<'a> {
     Refuse(Status),
     /// Refuse its options, in the server's words if it has any.
     RefuseOptions(Status),
+    RefuseMerge(Unmergeable),
     List {
         page: Page<'a>,
         sources: &'static [Source],
@@ -215,9 +217,7 @@ impl<'a> Allowed<'a, '_> {
             None => {}
         }
         if let Some(gap) = unwatchable.as_ref().filter(|_| self.options.follows_list() && !terms.exact) {
-            let why =
-                format!("you may list but not watch {}, so this watch would miss changes to your list", gap.to_json());
-            return Plan::Refuse(request.forbidden(&why));
+            return Plan::RefuseMerge(Unmergeable::list_only(request.user, request.attributes(), gap));
         }
         let start = match self.options.start {
             WatchStart::After(revision) => Start::After(revision),
@@ -270,14 +270,12 @@ impl<'a> Allowed<'a, '_> {
         }
         // An aggregated API may answer each caller differently.
         let proxy_cannot = obstacle.filter(|it| self.kind.uncacheable.is_some() || matches!(it, NoFeed::Forbidden));
-        let Some(Ok(reason)) = proxy_cannot.map(NoFeed::lasting) else {
-            return Plan::Watch { start, events: Events::RelayAsProxy };
-        };
-        let key = &self.kind.key;
-        Plan::Refuse(
-            request
-                .forbidden(&format!("the proxy cannot merge a watch of {key}, because {reason}; watch each namespace")),
-        )
+        match proxy_cannot {
+            Some(obstacle) => {
+                Plan::RefuseMerge(Unmergeable::without_feed(request.user, request.attributes(), obstacle))
+            }
+            None => Plan::Watch { start, events: Events::RelayAsProxy },
+        }
     }
 }
 
@@ -288,6 +286,7 @@ impl fmt::Display for Plan<'_> {
             Self::Forward(why) => write!(formatter, "forward: {}", why.as_str()),
             Self::Refuse(status) => write!(formatter, "refuse: {}", status.code.as_u16()),
             Self::RefuseOptions(status) => write!(formatter, "refuse options: {}", status.code.as_u16()),
+            Self::RefuseMerge(refusal) => write!(formatter, "refuse merge: {}", refusal.reason),
             Self::List { sources, .. } => write!(formatter, "list: {sources:?}"),
             Self::Watch { start, events } => write!(formatter, "watch: {start:?}, then {events:?}"),
         }

@@ -17,6 +17,7 @@ use crate::{
     api::{Body, RequestInfo, Status},
     call::{Call, Holdings, Why},
     feed::{Feeds, Filter},
+    metrics::Metrics,
     tenants::Usage,
     upstream::{JSON, Lane, Refusal, Upstream, UpstreamError, within},
 };
@@ -30,6 +31,7 @@ pub struct Reader {
     pub(super) access: Arc<Access>,
     pub(super) feeds: Arc<Feeds>,
     upstream: Upstream,
+    metrics: Arc<Metrics>,
 }
 
 pub enum Outcome {
@@ -38,8 +40,8 @@ pub enum Outcome {
 }
 
 impl Reader {
-    pub fn new(access: Arc<Access>, feeds: Arc<Feeds>, upstream: Upstream) -> Self {
-        Self { access, feeds, upstream }
+    pub fn new(access: Arc<Access>, feeds: Arc<Feeds>, upstream: Upstream, metrics: Arc<Metrics>) -> Self {
+        Self { access, feeds, upstream, metrics }
     }
 
     pub async fn read(&self, call: &Call<'_>, info: &RequestInfo, holdings: &mut Holdings) -> Result<Outcome, Status> {
@@ -50,6 +52,11 @@ impl Reader {
                 Ok(response) => return Ok(Outcome::Answer(response)),
                 Err(Setback::Forward(why)) => return Ok(Outcome::Forward(why)),
                 Err(Setback::Replan { proven: revision }) => proven = revision,
+                Err(Setback::Unmergeable(refusal)) => {
+                    let resource = info.attributes.kind.to_string();
+                    self.metrics.refused_watches.count(call.tenant.label(), &resource, refusal.reason);
+                    return Err(refusal.status);
+                }
                 Err(Setback::Denied(_)) if attempt < ATTEMPTS => tokio::time::sleep(RBAC_LAG).await,
                 Err(Setback::Denied(status) | Setback::FutureRevision(status) | Setback::Failed(status)) => {
                     return Err(status);
@@ -95,6 +102,7 @@ impl Reader {
             }
             (Plan::Forward(why), _) => Err(Setback::Forward(why)),
             (Plan::Refuse(status), _) => Err(status.into()),
+            (Plan::RefuseMerge(refusal), _) => Err(Setback::Unmergeable(refusal)),
             (Plan::RefuseOptions(own), _) => {
                 Err(self.servers_objection(call, request, &inquiry).await.unwrap_or(own).into())
             }

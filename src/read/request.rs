@@ -76,8 +76,4 @@ impl<'a> Request<'a> {
     pub fn is_cluster_wide(&self) -> bool {
         self.attributes().namespace.is_empty()
     }
-
-    pub fn forbidden(&self, why: &str) -> Status {
-        Status::forbidden(self.user, self.attributes(), Some(why))
-    }
 }

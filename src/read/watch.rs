@@ -11,6 +11,7 @@ use super::{
     live::{Follower, News},
     plan::{Events, Source, Start},
     source,
+    unmergeable::Unmergeable,
     watch_body::{EmptyWatch, WatchBody},
     websocket,
 };
@@ -18,7 +19,7 @@ use crate::{
     access::Question,
     api::{Body, ListFreshness, Status, full_body},
     call::{Holdings, Route},
-    feed::{Feed, Listing, Page, Presentation, Relay, RelayRequest, Subscription, WatchEncoder, Watcher},
+    feed::{Feed, Listing, NoFeed, Page, Presentation, Relay, RelayRequest, Subscription, WatchEncoder, Watcher},
     stream::Ending,
     tenants::Usage,
 };
@@ -141,7 +142,10 @@ async fn open_relay(read: &Read<'_>, events: Events, after: u64, timeout: Durati
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
     let opening =
         read.feeds.open_relay(RelayRequest { kind, scope, mandate, options, as_table, after, timeout, budget });
-    Ok(Some(if mandate.is_some() { opening.await } else { call.tenant.on_proxys_account(opening).await }?))
+    let relay = if mandate.is_some() { opening.await } else { call.tenant.on_proxys_account(opening).await }?;
+    // A type that is never cached has had no feed to find this out.
+    let forbidden = || Unmergeable::without_feed(call.identity.user(), read.request, &NoFeed::Forbidden);
+    relay.map(Some).ok_or_else(|| Setback::Unmergeable(forbidden()))
 }
 
 /// The revision after which events are wanted, with the objects at it if those are wanted too.

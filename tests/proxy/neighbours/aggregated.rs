@@ -80,5 +80,7 @@ async fn aggregated_api_is_watched_as_the_caller_in_one_namespace_only() -> Resu
     }
     let why = refusal(&carol, &everywhere).await?;
     assert!(why.contains("aggregated"), "{why}");
+    let labels = [("resource", "meters.meters.example.com"), ("reason", "aggregated")];
+    assert_eq!(proxy.metrics().await?.count("tenantmux_merged_watch_refusals_total", &labels), 1);
     Ok(())
 }

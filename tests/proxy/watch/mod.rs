@@ -3,5 +3,6 @@
 mod definitions;
 mod expiry;
 mod fan_out;
+mod refusals;
 mod relists;
 mod resume;

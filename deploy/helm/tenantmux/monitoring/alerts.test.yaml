@@ -176,3 +176,17 @@ tests:
           - exp_labels: {severity: warning, instance: web}
             exp_annotations:
               summary: web lost audit events, because its log is too slow or failed.
+
+  - interval: 1m
+    input_series:
+      # A series begins with its first refusal.
+      - {series: 'tenantmux_merged_watch_refusals_total{tenant="shop", resource="secrets", reason="proxy_rights"}', values: _x3 1+2x12}
+      - {series: 'tenantmux_merged_watch_refusals_total{tenant="once", resource="secrets", reason="proxy_rights"}', values: 1x11 2x3}
+      - {series: 'tenantmux_merged_watch_refusals_total{tenant="other", resource="other", reason="proxy_rights"}', values: 0x15}
+    alert_rule_test:
+      - alertname: TenantmuxMergedWatchRefused
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: shop, resource: secrets, reason: proxy_rights}
+            exp_annotations:
+              summary: The tenant shop cannot watch secrets across its namespaces (proxy_rights), and may look healthy.

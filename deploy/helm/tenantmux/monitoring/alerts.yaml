@@ -64,6 +64,13 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} has less than 14 days left."
 
+      - alert: TenantmuxMergedWatchRefused
+        expr: sum by (job, tenant, resource, reason) (increase(tenantmux_merged_watch_refusals_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The tenant {{ $labels.tenant }} cannot watch {{ $labels.resource }} across its namespaces ({{ $labels.reason }}), and may look healthy."
+
       - alert: TenantmuxConnectionsRefused
         expr: increase(tenantmux_refusals_total{reason=~"connections|displaced"}[5m]) > 0
         for: 10m

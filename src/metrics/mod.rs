@@ -1,4 +1,6 @@
-//! Every metric that the proxy exports. Label values come from fixed sets, the config or the cached types.
+//! Every metric that the proxy exports. Label values come from fixed sets, the config or the cluster's types.
+
+mod refused_watches;
 
 use prometheus_client::{
     encoding::text,
@@ -11,7 +13,11 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
+use self::refused_watches::RefusedWatches;
 use crate::logging;
+
+/// The label of every tenant that the config does not list, and of types past a bound.
+pub const OTHER: &str = "other";
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Named<const N: usize> = [(&'static str, String); N];
@@ -56,6 +62,7 @@ pub struct Metrics {
     pub refusals: Tally,
     pub forwarded: Tally,
     pub token_reviews: Tally,
+    pub refused_watches: RefusedWatches,
     reloads: Family<Fixed<2>, Counter>,
     requests: Family<RouteAndCode, Counter>,
     request_duration: Family<Fixed<1>, Histogram>,
@@ -155,6 +162,7 @@ impl Metrics {
             refusals: all.tally("refusals", "Errors that the proxy answered", "reason", &["rate", "unavailable"]),
             forwarded: all.tally("forwarded", "Requests left to the API server", "reason", &["not_a_read", "uncached"]),
             token_reviews: all.tally("token_reviews", "TokenReviews sent", "result", &["valid", "invalid", "error"]),
+            refused_watches: RefusedWatches::new(all.add("merged_watch_refusals", "Watches that cannot be merged")),
             reloads: all.add("reloads", "Reloads of the config, the serving TLS files and the upstream credentials"),
             requests: all.add("requests", "Requests by how they were answered"),
             request_duration: all.add_made(

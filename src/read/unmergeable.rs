@@ -1,0 +1,29 @@
+//! A merged watch that has to be refused although its caller has a share. Its client may go blind, so it is counted.
+
+use crate::{
+    api::{Attributes, Status},
+    feed::NoFeed,
+    rbac::Share,
+};
+
+pub(super) struct Unmergeable {
+    /// The `reason` label of the metric.
+    pub reason: &'static str,
+    pub status: Status,
+}
+
+impl Unmergeable {
+    pub fn list_only(user: &str, request: &Attributes, gap: &Share) -> Self {
+        let why =
+            format!("you may list but not watch {}, so this watch would miss changes to your list", gap.to_json());
+        Self { reason: "list_only", status: Status::forbidden(user, request, Some(&why)) }
+    }
+
+    /// For a type that the proxy may not read, or that an aggregated API serves.
+    pub fn without_feed(user: &str, request: &Attributes, obstacle: &NoFeed) -> Self {
+        let (key, cause) = (&request.kind, obstacle.cause());
+        let why = format!("the proxy cannot merge a watch of {key}, because {cause}; watch each namespace");
+        let reason = if matches!(obstacle, NoFeed::Forbidden) { "proxy_rights" } else { "aggregated" };
+        Self { reason, status: Status::forbidden(user, request, Some(&why)) }
+    }
+}
