@@ -1,6 +1,7 @@
 //! The admin port: probes, metrics and the status page, over plain HTTP.
 
 mod status;
+mod tokens;
 
 use std::{
     convert::Infallible,
@@ -80,6 +81,7 @@ impl Admin {
             "/metrics" => {
                 let _scrape = self.scrape.lock();
                 report().export(&self.services.metrics);
+                tokens::export(&self.services);
                 let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
                 page(StatusCode::OK, format, self.services.metrics.encode())
             }

@@ -1,16 +1,13 @@
 //! The keys that sign the cluster's ServiceAccount tokens, which tell whose a token is before its review.
 //!
-//! They decide only in which line a token waits. Whether it is valid is still the review's to say.
+//! They decide in which line a token waits, and how its refusal is reported. Only a review can say that it is valid.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::jwt::{self, KeySet};
-use crate::{
-    api::Identity,
-    upstream::{self, Lane, Upstream},
-};
+use super::jwt::KeySet;
+use crate::upstream::{self, Lane, Upstream};
 
 const KEYS_LIFE: Duration = Duration::from_secs(60);
 const FAILURE_LIFE: Duration = Duration::from_secs(10);
@@ -37,14 +34,10 @@ impl ClusterKeys {
         Self { upstream, keys: moka::future::Cache::builder().expire_after(Life).build() }
     }
 
-    /// The ServiceAccount that the cluster signed this token for.
-    pub async fn account_of(&self, token: &str) -> Option<Identity> {
-        jwt::peek(token)?;
+    /// False too while the keys cannot be had.
+    pub async fn signed(&self, token: &str) -> bool {
         let fetch = async { timeout(FETCH_TIMEOUT, self.fetch()).await.ok().flatten() };
-        let user = self.keys.get_with((), fetch).await?.subject_of(token)?;
-        let (namespace, _) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        let groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
-        Identity::new(user, None, groups, BTreeMap::new()).ok()
+        self.keys.get_with((), fetch).await.is_some_and(|keys| keys.signed(token))
     }
 
     async fn fetch(&self) -> Keys {

@@ -2,16 +2,20 @@
 //!
 //! A credential that cannot be checked is a 503, never a 401: clients give up on a 401.
 
+mod account_token;
 mod certificate;
 mod cluster_keys;
 mod gate;
 pub mod jwt;
+mod notices;
 mod passage;
 mod session;
 mod sessions;
+mod stored;
+mod throttle;
 mod token;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use aws_lc_rs::digest;
@@ -22,9 +26,11 @@ pub use token::without_token;
 use tokio::time::{Instant, timeout};
 
 use self::{
+    account_token::AccountToken,
     cluster_keys::ClusterKeys,
     gate::{Attempts, Gate},
     jwt::{Issuers, JwtError},
+    notices::Notices,
     session::{Credential, Standing},
     sessions::{Sessions, TokenHash},
 };
@@ -63,6 +69,7 @@ pub struct Authenticator {
     gate: Gate,
     cluster_keys: ClusterKeys,
     pacer: Pacer,
+    notices: Notices,
 }
 
 #[derive(Default)]
@@ -80,6 +87,7 @@ impl Authenticator {
             gate: Gate::new(),
             cluster_keys: ClusterKeys::new(upstream.clone()),
             pacer: Pacer::new(REVIEW_PACE),
+            notices: Notices::new(metrics.clone()),
             upstream,
             config,
             metrics,
@@ -120,7 +128,21 @@ impl Authenticator {
             }
         }
         let token = token::find(headers).ok_or_else(Status::unauthorized)?;
-        let hash = hash(&token);
+        let outcome = self.session_of(&token, peer).await;
+        if outcome.as_ref().is_err_and(|status| status.code == http::StatusCode::UNAUTHORIZED) {
+            Box::pin(self.report_refusal(&token, peer.address)).await;
+        }
+        outcome
+    }
+
+    async fn report_refusal(&self, token: &str, address: IpAddr) {
+        let claimed = AccountToken::peek(token);
+        let is_signed = claimed.is_some() && self.cluster_keys.signed(token).await;
+        self.notices.refused(claimed.as_ref(), is_signed, address);
+    }
+
+    async fn session_of(&self, token: &str, peer: &Peer) -> Result<Arc<Session>, Status> {
+        let hash = hash(token);
         let known = self.sessions.get(&hash).await;
         match known {
             Some(session) if session.has_expired() => Err(Status::unauthorized()),
@@ -129,7 +151,7 @@ impl Authenticator {
             Some(session) => Box::pin(in_time(self.renew(&session))).await,
             None => {
                 let first_check = async {
-                    let session = self.first_check(&token, peer).await?;
+                    let session = self.first_check(token, peer).await?;
                     Ok((self.tenant_of(&session.identity), session))
                 };
                 Box::pin(in_time(self.sessions.get_or_check(hash, Box::pin(first_check)))).await
@@ -141,7 +163,14 @@ impl Authenticator {
         if let Some(outcome) = self.verify_locally(token).await {
             return outcome;
         }
-        if let Some(account) = self.cluster_keys.account_of(token).await {
+        if let Some(claimed) = AccountToken::peek(token)
+            && self.cluster_keys.signed(token).await
+        {
+            // No review could save it. Among strangers' tokens it might get 429, and its expiry would go unreported.
+            if claimed.has_expired() {
+                return Err(Status::unauthorized());
+            }
+            let account = claimed.identity().ok_or_else(Status::unauthorized)?;
             return self.review(token, &self.tenant_of(&account)).await;
         }
         let attempts = &peer.state::<ConnectionState>().attempts;
@@ -163,10 +192,16 @@ impl Authenticator {
 
     async fn review(&self, token: &str, tenant: &str) -> Result<Arc<Session>, Status> {
         let audience = self.config.load().authentication.audience.clone();
-        self.ask_server(token, tenant, Some(&audience)).await?.map(Arc::new).ok_or_else(|| {
+        let Some(session) = self.ask_server(token, tenant, Some(&audience)).await? else {
             self.refusals.insert(hash(token), Instant::now());
-            Status::unauthorized()
-        })
+            return Err(Status::unauthorized());
+        };
+        if let Some(stored) = &session.stored {
+            self.notices.in_use(stored);
+            // Keeps it among `stored_tokens` while only streams use it.
+            self.sessions.touch(&hash(token)).await;
+        }
+        Ok(Arc::new(session))
     }
 
     async fn ask_server(&self, token: &str, tenant: &str, audience: Option<&str>) -> Result<Option<Session>, Status> {

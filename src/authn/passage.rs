@@ -1,6 +1,6 @@
 //! Whether a caller's credential can go on to the API server, as `forwarding: token` needs.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -47,11 +47,12 @@ impl Authenticator {
     }
 
     /// When a call with the session's token may have failed over it. Fails if a review finds that the token is no longer valid.
-    pub async fn check_doubted_token(&self, session: &Session) -> Result<(), Status> {
+    pub async fn check_doubted_token(&self, session: &Session, address: IpAddr) -> Result<(), Status> {
         let Credential::Token(token) = &session.credential else { return Ok(()) };
         let Ok(None) = self.servers_view(session, token, REVIEW_SPACING).await else { return Ok(()) };
         session.revoke();
         self.sessions.remove(&hash(token)).await;
+        self.report_refusal(token, address).await;
         Err(Status::unauthorized())
     }
 

@@ -10,6 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::account_token::AccountToken;
 use super::passage::ServersView;
 use crate::{
     api::{Identity, Status},
@@ -31,6 +32,8 @@ pub struct Session {
     /// Whether its reviews show that the API server itself accepts its credential.
     pub(super) is_for_server: bool,
     pub(super) servers_view: tokio::sync::Mutex<Option<ServersView>>,
+    /// Set if the credential is a stored token.
+    pub(super) stored: Option<AccountToken>,
     pub(super) recheck: Recheck,
     /// Held during a renewal. It keeps the last one that did not confirm this session, for those who waited.
     pub(super) renewal: tokio::sync::Mutex<Option<Renewal>>,
@@ -47,7 +50,9 @@ pub(super) enum Standing {
 impl Session {
     pub(super) fn new(identity: Identity, credential: Credential, expires: Option<SystemTime>) -> Self {
         let remaining = expires.map(|expires| expires.duration_since(SystemTime::now()).unwrap_or_default());
+        let claimed = if let Credential::Token(token) = &credential { AccountToken::peek(token) } else { None };
         Self {
+            stored: claimed.filter(|claimed| claimed.is_stored() && claimed.user == identity.user()),
             identity: Arc::new(identity),
             credential,
             is_for_server: false,

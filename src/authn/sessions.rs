@@ -49,6 +49,11 @@ impl Sessions {
         self.by_token.get(hash).await.map(|kept| kept.session.clone())
     }
 
+    /// Counts as a use, so that the session is not forgotten as idle.
+    pub async fn touch(&self, hash: &TokenHash) {
+        self.by_token.get(hash).await;
+    }
+
     /// Runs one `check` for all who bring the same token. It gives the session with its tenant.
     pub async fn get_or_check(
         &self,
@@ -68,6 +73,10 @@ impl Sessions {
 
     pub async fn remove(&self, hash: &TokenHash) {
         self.by_token.invalidate(hash).await;
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Arc<Session>> {
+        self.by_token.iter().map(|(_, kept)| kept.session.clone())
     }
 
     pub async fn forget_expired(&self) {

@@ -135,7 +135,7 @@ impl Gateway {
             let call = Call { parts, target, query, info, identity, mandate, tenant, peer, audit_id };
             let answer = self.dispatch(&call, path, body, &mut exchange.holdings).await;
             if call.mandate.token_is_in_doubt() {
-                Box::pin(self.authenticator.check_doubted_token(&session)).await?;
+                Box::pin(self.authenticator.check_doubted_token(&session, peer.address)).await?;
             }
             let mut response = answer?;
             if let Some(account) = prefix {

@@ -33,6 +33,8 @@ pub struct Metrics {
     pub relayed_watches: Gauge,
     pub cache_bytes: Gauge,
     pub tenant_watches: Family<Named<1>, Gauge>,
+    pub stored_token_expiry: Family<Named<1>, Gauge>,
+    pub stored_tokens_expiring: Family<Named<1>, Gauge>,
     pub feed_objects: Family<Named<2>, Gauge>,
     pub feed_bytes: Family<Named<2>, Gauge>,
     pub feed_namespaces_left_out: Family<Named<2>, Gauge>,
@@ -63,6 +65,7 @@ pub struct Metrics {
     pub forwarded: Tally,
     pub token_reviews: Tally,
     pub refused_watches: RefusedWatches,
+    token_refusals: Family<Fixed<2>, Counter>,
     reloads: Family<Fixed<2>, Counter>,
     requests: Family<RouteAndCode, Counter>,
     request_duration: Family<Fixed<1>, Histogram>,
@@ -133,6 +136,8 @@ impl Metrics {
             relayed_watches: all.add("relayed_watches", "Merged watches that each have an upstream watch of their own"),
             cache_bytes: all.add("cache_bytes", "What counts toward cache.maxBytes"),
             tenant_watches: all.add("tenant_watches", "Open streams by configured tenant; the rest are `other`"),
+            stored_token_expiry: all.add("stored_token_expiry_timestamp_seconds", "When a stored token next expires"),
+            stored_tokens_expiring: all.add("stored_tokens_expiring", "Stored tokens in use that are near their end"),
             feed_objects: all.add("feed_objects", "Objects in a feed"),
             feed_bytes: all.add("feed_bytes", "Bytes of the objects in a feed"),
             feed_namespaces_left_out: all.add("feed_namespaces_left_out", "Namespaces that a feed does not hold"),
@@ -163,6 +168,7 @@ impl Metrics {
             forwarded: all.tally("forwarded", "Requests left to the API server", "reason", &["not_a_read", "uncached"]),
             token_reviews: all.tally("token_reviews", "TokenReviews sent", "result", &["valid", "invalid", "error"]),
             refused_watches: RefusedWatches::new(all.add("merged_watch_refusals", "Watches that cannot be merged")),
+            token_refusals: all.add("token_refusals", "401s for tokens, by their kind"),
             reloads: all.add("reloads", "Reloads of the config, the serving TLS files and the upstream credentials"),
             requests: all.add("requests", "Requests by how they were answered"),
             request_duration: all.add_made(
@@ -176,7 +182,16 @@ impl Metrics {
         for what in ["config", "tls", "upstream"] {
             drop(metrics.reloads.get_or_create(&[("what", what), ("result", "failed")]));
         }
+        let expired = ["stored", "short_lived"].map(|token| (token, "expired"));
+        let invalid = ["stored", "short_lived", "unsigned", "other"].map(|token| (token, "invalid"));
+        for (token, reason) in expired.into_iter().chain(invalid) {
+            drop(metrics.token_refusals.get_or_create(&[("token", token), ("reason", reason)]));
+        }
         metrics
+    }
+
+    pub fn count_token_refusal(&self, token: &'static str, reason: &'static str) {
+        self.token_refusals.get_or_create(&[("token", token), ("reason", reason)]).inc();
     }
 
     pub fn count_reload(&self, what: &'static str, succeeded: bool) {

@@ -1,7 +1,5 @@
 //! The public keys of a JSON Web Key Set.
 
-use std::time::SystemTime;
-
 use anyhow::{Context, ensure};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
@@ -46,13 +44,6 @@ impl KeySet {
     /// Whether one of the keys signed the token. Its claims are not looked at.
     pub fn signed(&self, token: &str) -> bool {
         Token::split(token).and_then(|token| token.signature().ok()).is_some_and(|signature| self.made(&signature))
-    }
-
-    /// The subject of a token that one of the keys signed and that has not expired.
-    pub fn subject_of(&self, token: &str) -> Option<String> {
-        let parts = Token::split(token).filter(|_| self.signed(token))?;
-        let is_current = parts.time("exp").is_none_or(|expires| expires > SystemTime::now());
-        parts.text("sub").filter(|_| is_current).map(str::to_owned)
     }
 
     pub(super) fn made(&self, signature: &Signature<'_>) -> bool {

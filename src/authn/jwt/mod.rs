@@ -15,7 +15,10 @@ use std::{collections::HashMap, sync::Arc, time::SystemTime};
 use anyhow::Context;
 
 use self::{key_cache::KeyCache, token::Token};
-pub use self::{keys::KeySet, token::peek};
+pub use self::{
+    keys::KeySet,
+    token::{BoundObject, Unverified, peek},
+};
 use crate::{api::Identity, config::JwtAuthenticator};
 
 #[derive(Clone, Debug)]

@@ -17,8 +17,18 @@ const LATEST_SECONDS: f64 = 253_370_764_800.0;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unverified {
     pub issuer: Option<String>,
+    pub subject: Option<String>,
     pub audiences: Vec<String>,
+    pub issued: Option<SystemTime>,
     pub expires: Option<SystemTime>,
+    pub bound_to: Option<BoundObject>,
+}
+
+/// What Kubernetes has tied a ServiceAccount's token to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BoundObject {
+    Pod,
+    Secret,
 }
 
 /// `None` if the token is not shaped like a JWT.
@@ -26,8 +36,14 @@ pub fn peek(token: &str) -> Option<Unverified> {
     let token = Token::split(token)?;
     Some(Unverified {
         issuer: token.issuer().map(str::to_owned),
+        subject: token.text("sub").map(str::to_owned),
         audiences: token.texts("aud").unwrap_or_default().into_iter().map(str::to_owned).collect(),
+        issued: token.time("iat"),
         expires: token.time("exp"),
+        bound_to: token.claim("kubernetes.io").and_then(|named| {
+            let kinds = [("pod", BoundObject::Pod), ("secret", BoundObject::Secret)];
+            kinds.into_iter().find(|(key, _)| named[key].is_object()).map(|(_, kind)| kind)
+        }),
     })
 }
 

@@ -11,6 +11,7 @@ mod logins;
 mod oidc;
 mod patterns;
 mod reload;
+mod stored_tokens;
 mod streams;
 pub mod support;
 mod views;

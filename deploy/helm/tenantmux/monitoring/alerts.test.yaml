@@ -179,6 +179,52 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'tenantmux_stored_tokens_expiring{instance="a", tenant="shop"}', values: 1x45}
+      - {series: 'tenantmux_stored_tokens_expiring{instance="b", tenant="shop"}', values: 1x45}
+      - {series: 'tenantmux_stored_tokens_expiring{instance="a", tenant="now-and-then"}', values: _x30 1 1 stale}
+      - {series: 'tenantmux_stored_tokens_expiring{instance="a", tenant="replaced"}', values: 1x10 0x35}
+      - {series: 'tenantmux_stored_tokens_expiring{instance="a", tenant="other"}', values: 0x45}
+    alert_rule_test:
+      - alertname: TenantmuxStoredTokenExpiring
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: shop}
+            exp_annotations:
+              summary: A stored token of the tenant shop expires soon. The proxy's log names its account.
+          - exp_labels: {severity: warning, tenant: now-and-then}
+            exp_annotations:
+              summary: A stored token of the tenant now-and-then expires soon. The proxy's log names its account.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenantmux_token_refusals_total{job="blind", token="stored", reason="expired"}', values: 0+3000x30}
+      # One try every 10 minutes, at each replica in turn.
+      - {series: 'tenantmux_token_refusals_total{job="slow", instance="a", token="stored", reason="invalid"}', values: 0 1x19 2x9}
+      - {series: 'tenantmux_token_refusals_total{job="slow", instance="b", token="stored", reason="invalid"}', values: 0x10 1x19}
+      - {series: 'tenantmux_token_refusals_total{job="once", token="stored", reason="expired"}', values: 0x12 5x17}
+      - {series: 'tenantmux_token_refusals_total{job="rotating", token="short_lived", reason="expired"}', values: 0+10x30}
+      - {series: 'tenantmux_token_refusals_total{job="rotating", token="short_lived", reason="invalid"}', values: 0+10x30}
+      - {series: 'tenantmux_token_refusals_total{job="stuck", token="short_lived", reason="expired"}', values: 0+3000x30}
+      - {series: 'tenantmux_token_refusals_total{job="burst", token="unsigned", reason="invalid"}', values: 0x20 9000x9}
+    alert_rule_test:
+      - alertname: TenantmuxStoredTokenRefused
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: blind, reason: expired}
+            exp_annotations:
+              summary: A client keeps getting 401 for a stored token that is expired. The proxy's log names its account.
+          - exp_labels: {severity: warning, job: slow, reason: invalid}
+            exp_annotations:
+              summary: A client keeps getting 401 for a stored token that is invalid. The proxy's log names its account.
+      - alertname: TenantmuxLoginsFailing
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: stuck, token: short_lived}
+            exp_annotations:
+              summary: Clients keep getting 401 for short_lived tokens. The proxy's log has their addresses.
+
+  - interval: 1m
+    input_series:
       # A series begins with its first refusal.
       - {series: 'tenantmux_merged_watch_refusals_total{tenant="shop", resource="secrets", reason="proxy_rights"}', values: _x3 1+2x12}
       - {series: 'tenantmux_merged_watch_refusals_total{tenant="once", resource="secrets", reason="proxy_rights"}', values: 1x11 2x3}

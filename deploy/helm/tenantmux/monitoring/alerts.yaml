@@ -64,6 +64,30 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.instance }} has less than 14 days left."
 
+      # A client that calls now and then may reach another replica each time, so these four sum over replicas.
+      # A tenant can cause each of them, so none is critical.
+      - alert: TenantmuxStoredTokenExpiring
+        expr: max by (job, tenant) (max_over_time(tenantmux_stored_tokens_expiring[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A stored token of the tenant {{ $labels.tenant }} expires soon. The proxy's log names its account."
+
+      # `for` outlasts the range, so that one try with an old kubeconfig does not count, and one every 10 minutes does.
+      - alert: TenantmuxStoredTokenRefused
+        expr: sum by (job, reason) (increase(tenantmux_token_refusals_total{token="stored"}[12m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A client keeps getting 401 for a stored token that is {{ $labels.reason }}. The proxy's log names its account."
+
+      # Clients that renew a token after its first 401 stay far below this rate.
+      - alert: TenantmuxLoginsFailing
+        expr: sum by (job, token) (rate(tenantmux_token_refusals_total{token!="stored"}[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients keep getting 401 for {{ $labels.token }} tokens. The proxy's log has their addresses."
+
       - alert: TenantmuxMergedWatchRefused
         expr: sum by (job, tenant, resource, reason) (increase(tenantmux_merged_watch_refusals_total[5m])) > 0
         for: 10m

@@ -136,7 +136,8 @@ fn a_token_can_be_read_and_its_signature_checked_apart() {
     let signer = Signer::new("ES256", "k");
     let token = signer.token(&claims_with(&json!({"exp": 5})));
     let expires = Some(UNIX_EPOCH + Duration::from_secs(5));
-    assert_eq!(peek(&token), Some(Unverified { issuer: Some(URL.into()), audiences: vec!["proxy".into()], expires }));
+    let Unverified { issuer, audiences, expires: claimed, .. } = peek(&token).unwrap();
+    assert_eq!((issuer, audiences, claimed), (Some(URL.into()), vec!["proxy".into()], expires));
     let keys = KeySet::parse(jwks(&[&signer]).as_bytes()).unwrap();
     assert!(keys.signed(&token));
     assert!(!keys.signed(&Signer::new("ES256", "k").token(&claims(URL))) && !keys.signed("junk"));
