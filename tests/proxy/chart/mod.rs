@@ -4,6 +4,7 @@ mod pod;
 mod rbac;
 pub mod release;
 mod schema;
+mod unprivileged;
 mod values;
 
 use anyhow::{Result, ensure};
