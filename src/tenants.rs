@@ -190,3 +190,26 @@ impl Tenants {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_patterns_tenants_share_a_label_and_are_forgotten_once_idle() {
+        let entry = "{name: teams, match: {users: ['system:serviceaccount:*:argocd']}}";
+        let (config, tenants) = (Config::parse(format!("tenants: [{entry}]").as_bytes()).unwrap(), Tenants::default());
+        let admit = |user: &str| tenants.admit(&config, &Identity::of_user(user).unwrap()).unwrap();
+        for number in 0..1000 {
+            assert_eq!(admit(&format!("system:serviceaccount:team-{number}:argocd")).label(), "teams");
+        }
+        for lookalike in ["teams", "teams/a", "system:serviceaccount:teams:other", "system:serviceaccount:a/b:argocd"] {
+            assert_eq!(admit(lookalike).label(), "other", "{lookalike}");
+        }
+        let _watch = admit("system:serviceaccount:team-7:argocd").open(Usage::Stream).unwrap();
+
+        tokio::time::advance(IDLE_LIFE).await;
+        tenants.forget_idle();
+        assert_eq!(tenants.all().iter().map(|tenant| &*tenant.name).collect::<Vec<_>>(), ["teams/team-7"]);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{error::ConfigError, yaml::Node};
+use super::{error::ConfigError, namespaces::PLACEHOLDER, yaml::Node};
 use crate::api::split_service_account;
 
 /// A pattern is this and a ServiceAccount's name.
@@ -61,6 +61,12 @@ fn read_name(node: &Node) -> Result<String, ConfigError> {
         return Err(node.error(format!(
             "{name:?} is not a pattern; the only one is the user {ANY_NAMESPACE}NAME, where * stands for a whole \
              namespace, and the group system:serviceaccounts:NAMESPACE holds all of a namespace's accounts"
+        )));
+    }
+    if name.contains(PLACEHOLDER) {
+        return Err(node.error(format!(
+            "{PLACEHOLDER} stands only in namespaces; to match an account in each namespace, name the user \
+             {ANY_NAMESPACE}NAME"
         )));
     }
     Ok(name)

@@ -87,6 +87,8 @@ fn a_star_or_a_placeholder_anywhere_else_is_refused() {
         ("users: ['system:serviceaccounts:*:argocd']", "* stands for a whole namespace"),
         ("groups: ['system:serviceaccounts:*']", "* stands for a whole namespace"),
         ("groups: ['system:serviceaccount:*:argocd']", "the only one is the user"),
+        ("users: ['system:serviceaccount:{namespace}:argocd']", "name the user system:serviceaccount:*:NAME"),
+        ("groups: ['system:serviceaccounts:{namespace}']", "{namespace} stands only in namespaces"),
         ("users: ['system:serviceaccount:*:']", "is not a ServiceAccount's name"),
         ("users: ['system:serviceaccount:*:ArgoCD']", "\"ArgoCD\" is not a ServiceAccount's name"),
         ("users: [alice, 'system:serviceaccount:*:argocd']", "an entry of their own"),
