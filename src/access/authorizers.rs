@@ -21,6 +21,8 @@ const FAILURE_LIFE: Duration = Duration::from_secs(30);
 /// Reads wait for the answer, and can do without it.
 const PATIENCE: Duration = Duration::from_secs(2);
 const NODES: &str = "system:nodes";
+const RULES_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
+pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
 pub(super) struct Authorizers {
     upstream: Upstream,
@@ -48,7 +50,8 @@ impl Authorizers {
         if let Some((is_alone, _)) = known.filter(|(_, until)| asked < *until) {
             return is_alone;
         }
-        let (is_alone, life) = match Box::pin(within(PATIENCE, self.ask())).await {
+        let asking = rbac_is_alone(|path, review| self.review(path, review));
+        let (is_alone, life) = match Box::pin(within(PATIENCE, asking)).await {
             Ok(is_alone) => (is_alone, LIFE),
             Err(error) => {
                 tracing::debug!(%error, "the cluster's authorizers are unknown, so each merged read is reviewed");
@@ -59,21 +62,26 @@ impl Authorizers {
         is_alone
     }
 
-    async fn ask(&self) -> Result<bool, UpstreamError> {
-        // No tenant can bind the proxy there, and so make the answer large.
-        let rules = self.review("SelfSubjectRulesReview", json!({"namespace": "kube-system"})).await?;
-        if rules["incomplete"] != false {
-            return Ok(false);
+    async fn review(&self, path: &'static str, review: Value) -> Result<Value, UpstreamError> {
+        if path == ACCESS_REVIEWS {
+            self.metrics.access_reviews.inc();
         }
-        self.metrics.access_reviews.inc();
-        let request = json!({"verb": "list", "group": "tenantmux.probe", "resource": "probes"});
-        let spec = json!({"user": "tenantmux:stranger", "resourceAttributes": request});
-        Ok(self.review("SubjectAccessReview", spec).await? == json!({"allowed": false}))
+        Ok(self.upstream.review::<Review>(path, &review).await?.status)
     }
+}
 
-    async fn review(&self, kind: &str, spec: Value) -> Result<Value, UpstreamError> {
-        let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
-        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        Ok(self.upstream.review::<Review>(&path, &review).await?.status)
+/// `post` creates a review at a path, and gives its `status`.
+pub async fn rbac_is_alone<E, F>(post: impl Fn(&'static str, Value) -> F) -> Result<bool, E>
+where
+    F: Future<Output = Result<Value, E>>,
+{
+    let review = |kind: &str, spec: Value| json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
+    // No tenant can bind the asker there, and so make the answer large.
+    let rules = post(RULES_REVIEWS, review("SelfSubjectRulesReview", json!({"namespace": "kube-system"}))).await?;
+    if rules["incomplete"] != false {
+        return Ok(false);
     }
+    let request = json!({"verb": "list", "group": "tenantmux.probe", "resource": "probes"});
+    let spec = json!({"user": "tenantmux:stranger", "resourceAttributes": request});
+    Ok(post(ACCESS_REVIEWS, review("SubjectAccessReview", spec)).await? == json!({"allowed": false}))
 }

@@ -29,6 +29,7 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
+pub use authorizers::{ACCESS_REVIEWS, rbac_is_alone};
 use dashmap::DashMap;
 #[cfg(test)]
 pub use grant::RESUME_CHECK;
@@ -39,6 +40,7 @@ pub use question::Question;
 #[cfg(test)]
 pub use resume::MAX_LOG_BYTES;
 pub use resume::{Client, Window};
+pub use reviews::review_of;
 pub use streams::LeaseGuard;
 
 use self::{

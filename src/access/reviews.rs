@@ -133,7 +133,7 @@ impl Reviews {
         let _turn = timeout(TURN_WAIT, self.pacer.turn(&tenant)).await.map_err(busy)?;
         let review = review_of(identity, request, selectors);
         self.metrics.access_reviews.inc();
-        let asking = self.upstream.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+        let asking = self.upstream.review(super::ACCESS_REVIEWS, &review);
         let Ok(answered) = timeout(VERDICT_WAIT, asking).await else {
             return Ok(self.failed(tenant, "no answer came"));
         };
@@ -214,7 +214,7 @@ impl Reviews {
     }
 }
 
-fn review_of(identity: &Identity, request: &Attributes, selectors: &Selectors) -> Value {
+pub fn review_of(identity: &Identity, request: &Attributes, selectors: &[(&'static str, String)]) -> Value {
     let Attributes { verb, kind, subresource, namespace, name } = request;
     let mut spec =
         json!({"user": identity.user(), "uid": identity.uid(), "groups": identity.groups(), "extra": identity.extra()});

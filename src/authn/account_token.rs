@@ -14,6 +14,11 @@ const LONGEST_NOTICE: Duration = Duration::from_hours(7 * 24);
 /// Tools that renew a token do so before the last fifth of its life.
 const NOTICE_DIVISOR: u32 = 5;
 
+/// How long before its end a stored token with this life is due for replacement. `None` if it is meant to lapse.
+pub fn notice_for(life: Duration) -> Option<Duration> {
+    (life >= LONG_LIFE).then(|| LONGEST_NOTICE.min(life / NOTICE_DIVISOR))
+}
+
 pub(super) struct AccountToken {
     /// Of valid names only, so it is short and safe to print.
     pub user: String,
@@ -54,9 +59,7 @@ impl AccountToken {
     }
 
     pub fn is_due_for_replacement(&self) -> bool {
-        self.is_stored()
-            && self.life >= LONG_LIFE
-            && self.expires_within(LONGEST_NOTICE.min(self.life / NOTICE_DIVISOR))
+        self.is_stored() && notice_for(self.life).is_some_and(|notice| self.expires_within(notice))
     }
 
     fn expires_within(&self, time: Duration) -> bool {

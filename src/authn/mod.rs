@@ -17,6 +17,7 @@ mod token;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
+pub use account_token::notice_for;
 use arc_swap::ArcSwap;
 use aws_lc_rs::digest;
 use http::HeaderMap;

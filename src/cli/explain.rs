@@ -5,20 +5,24 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, bail};
-use http::{Request, header};
+use anyhow::{Context, ensure};
+use http::StatusCode;
 use kube_client::Client;
 use serde_json::Value;
 
-use super::client;
-use crate::{api::escape, read::EXPLAIN_PATH};
+use super::{
+    client::{self, Refusal},
+    discovery,
+    kubeconfig::parse_server,
+    printable,
+};
+use crate::{api::escape, kubeconfig::Profile, pki::Pem, read::EXPLAIN_PATH, upstream::JSON};
 
 const EXAMPLES: &str = "\
 Examples:
   tenantmux explain pods --kubeconfig team-a.kubeconfig
   tenantmux explain deployments.apps --output json
-  tenantmux explain secrets --as system:serviceaccount:team-a:argocd";
-const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+  tenantmux explain secrets --server https://proxy.example.com --ca ca.crt --as system:serviceaccount:team-a:argocd";
 
 /// Show what a tenant sees of a resource type through the proxy, and why
 #[derive(clap::Args)]
@@ -27,12 +31,18 @@ pub struct Args {
     /// As for kubectl: pods, deploy, certificates.cert-manager.io
     #[arg(default_value = "pods")]
     resource: String,
-    /// The tenant's kubeconfig, which points at the proxy [default: $KUBECONFIG or ~/.kube/config]
+    /// The tenant's kubeconfig. It points at the proxy, unless --server does [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// A context other than the current one
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// The proxy's address, in place of the kubeconfig's server
+    #[arg(long, value_name = "URL", value_parser = parse_server)]
+    server: Option<String>,
+    /// The CA of the proxy's certificate, in PEM [default: the kubeconfig's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// Ask as another user, if you may impersonate it
     #[arg(long = "as", value_name = "USER")]
     as_user: Option<String>,
@@ -50,31 +60,58 @@ enum Output {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut profile = client::profile(args.kubeconfig, args.context.as_deref())?;
-    if args.as_user.is_some() {
-        let user = &mut profile.config.auth_info;
-        (user.impersonate, user.impersonate_groups) = (args.as_user, Some(args.as_group));
-    }
-    let server = profile.config.cluster_url.clone();
+    let profile = profile(&args)?;
+    let server = profile.config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let client = client::connect(profile)?;
+    let advice = if args.server.is_some() && args.ca.is_none() { " with the kubeconfig's CA (see --ca)" } else { "" };
+    ensure!(
+        is_proxy(&client).await.with_context(|| format!("cannot ask {server}{advice}"))?,
+        "{server} is not a tenantmux proxy, but the API server itself or another program. Only the proxy can explain \
+         a view: name it with --server URL and --ca FILE, or use a kubeconfig that points at it"
+    );
 
-    let (group, resource) =
-        find_resource(&client, &args.resource).await.with_context(|| format!("cannot ask {server}"))?;
-    let target = format!("{EXPLAIN_PATH}?group={}&resource={}", escape(&group), escape(&resource));
-    let report = match get(&client, &target, "application/json").await {
-        Err(error) if error.to_string().contains(EXPLAIN_PATH) => bail!("{server} is not a tenantmux proxy: {error}"),
-        report => report.with_context(|| format!("cannot explain {}", args.resource))?,
-    };
+    let types = discovery::served_types(&client).await.with_context(|| format!("cannot ask {server}"))?;
+    let kind = types.iter().find(|kind| kind.is_called(&args.resource));
+    let kind = &kind.with_context(|| format!("the cluster has no resource type {:?}", args.resource))?.key;
+    let target = format!("{EXPLAIN_PATH}?group={}&resource={}", escape(&kind.group), escape(&kind.resource));
+    let reply = client::get(&client, &target, JSON).await;
+    let report: Value = client::parse(reply.with_context(|| format!("cannot explain {}", args.resource))?.body())?;
     super::print(match args.output {
         Output::Table => table(&report)?,
         Output::Json => format!("{report:#}\n"),
     })
 }
 
-async fn get(client: &Client, target: &str, accept: &str) -> anyhow::Result<Value> {
-    match client.request(Request::get(target).header(header::ACCEPT, accept).body(Vec::new())?).await {
-        Err(kube_client::Error::Api(status)) => bail!("{} ({})", status.message, status.code),
-        reply => reply.map_err(client::failure),
+fn profile(args: &Args) -> anyhow::Result<Profile> {
+    let mut profile = client::profile(args.kubeconfig.clone(), args.context.as_deref())?;
+    let config = &mut profile.config;
+    if let Some(server) = &args.server {
+        (config.cluster_url, config.tls_server_name) = (server.parse()?, None);
+    }
+    if let Some(path) = &args.ca {
+        let authorities = Pem::read("--ca", path)?.certificates()?;
+        config.root_cert = Some(authorities.iter().map(|certificate| certificate.to_vec()).collect());
+        config.accept_invalid_certs = false;
+    }
+    if args.as_user.is_some() {
+        let user = &mut config.auth_info;
+        (user.impersonate, user.impersonate_groups) = (args.as_user.clone(), Some(args.as_group.clone()));
+    }
+    Ok(profile)
+}
+
+/// The proxy asks which resource is meant. The API server refuses the path to a tenant, and lacks it for an administrator.
+async fn is_proxy(client: &Client) -> anyhow::Result<bool> {
+    let Err(error) = client::get(client, EXPLAIN_PATH, JSON).await else { return Ok(false) };
+    match error.downcast_ref::<Refusal>().map(|refusal| (refusal.code, &refusal.message)) {
+        Some((StatusCode::BAD_REQUEST, _)) => Ok(true),
+        Some((StatusCode::NOT_FOUND, _)) => Ok(false),
+        Some((StatusCode::FORBIDDEN, message)) if message.contains(EXPLAIN_PATH) => Ok(false),
+        Some((StatusCode::UNAUTHORIZED, _)) => Err(error.context(
+            "it refuses the kubeconfig's credential. The proxy takes a client certificate only with --client-ca, and \
+             the API server takes no --proxy-only token",
+        )),
+        _ => Err(error),
     }
 }
 
@@ -84,27 +121,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-/// The group and plural for any name that kubectl would take.
-async fn find_resource(client: &Client, wanted: &str) -> anyhow::Result<(String, String)> {
-    let wanted = wanted.to_lowercase();
-    let (name, in_group) = wanted.split_once('.').map_or((&*wanted, None), |(name, group)| (name, Some(group)));
-    for root in ["/api", "/apis"] {
-        for group in items(&get(client, root, DISCOVERY).await?["items"]) {
-            let group_name = text(&group["metadata"]["name"]);
-            let found = items(&group["versions"]).flat_map(|version| items(&version["resources"])).find(|resource| {
-                [&resource["resource"], &resource["singularResource"]]
-                    .into_iter()
-                    .chain(items(&resource["shortNames"]))
-                    .any(|it| it == name)
-            });
-            if let Some(resource) = found.filter(|_| in_group.is_none_or(|wanted| wanted == group_name)) {
-                return Ok((group_name.to_owned(), text(&resource["resource"]).to_owned()));
-            }
-        }
-    }
-    bail!("the cluster has no resource type {wanted:?}")
 }
 
 fn joined(list: &Value) -> String {
@@ -184,12 +200,8 @@ fn table(report: &Value) -> Result<String, fmt::Error> {
     Ok(out)
 }
 
-/// Anybody may name a binding, so control characters are escaped before they reach a terminal.
 fn columns(rows: &[Vec<String>]) -> Result<String, fmt::Error> {
-    let printable = |cell: &String| -> String {
-        cell.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
-    };
-    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(printable).collect()).collect();
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
     let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
     let mut out = String::new();

@@ -10,7 +10,7 @@ use std::{io::Write, time::Duration};
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::args::Args;
+pub use self::args::{Args, parse_server};
 use self::{
     args::Format,
     token::{Anchor, Token},

@@ -4,6 +4,7 @@ mod chart;
 mod content;
 mod credentials;
 mod differential;
+mod doctor;
 mod faults;
 mod freshness;
 mod hardening;

@@ -136,7 +136,7 @@ impl Args {
     }
 }
 
-fn parse_server(text: &str) -> Result<String, &'static str> {
+pub fn parse_server(text: &str) -> Result<String, &'static str> {
     let has_host = text.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(|host| !host.is_empty()));
     if !has_host || !text.starts_with("https://") || text.contains(['?', '#', '@']) {
         return Err("expected an https URL, such as https://proxy.example.com:8443");

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Endpoint, Output, Rule};
+use testbed::{Authority, ControlPlane, Endpoint, Output, Rule};
 
 use super::support::{CONFIG_MAPS, Team, follow, tenantmux};
 
@@ -74,10 +74,35 @@ async fn mistakes_get_errors_that_name_them() -> Result<()> {
     for (server, arguments, words) in [
         (proxy.endpoint(), &["widgets-of-nobody"][..], "no resource type"),
         (proxy.endpoint(), &["pods", "--as=admin"], "cannot impersonate"),
-        (cluster.endpoint(), &["pods"], "is not a tenantmux proxy"),
+        (cluster.endpoint(), &["pods"], "but the API server itself"),
+        (cluster.endpoint(), &["pods", "--server=http://proxy.example"], "expected an https URL"),
     ] {
         let output = explain(cluster, &server, &team, arguments).await?;
         assert!(!output.status.success() && output.stderr.contains(words), "{output:?}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_administrator_is_sent_from_the_api_server_to_the_proxy() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+    let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
+    let ask = async |flags: &[&str]| tenantmux(&[&["explain", "cm", &kubeconfig], flags].concat()).await;
+
+    let lost = ask(&[]).await?;
+    assert!(lost.stderr.contains("but the API server itself") && lost.stderr.contains("--server URL"), "{lost:?}");
+    let (url, user) = (proxy.endpoint().url(), team.account.user_name());
+    let by_prefix = format!("{url}/as/{}/{}/", team.namespace, team.account.name);
+    proxy.write("right.crt", &proxy.endpoint().ca)?;
+    proxy.write("wrong.crt", &Authority::new("stranger")?.pem())?;
+    let ca = |name: &str| format!("--ca={}", proxy.dir().join(name).display());
+    for flags in [&["--server", &url, "--as", &user, &ca("right.crt")][..], &["--server", &by_prefix]] {
+        let found = ask(flags).await?;
+        assert!(found.stdout.contains(&user) && found.stdout.contains(&team.grant.name), "{found:?}");
+    }
+    let distrustful = ask(&["--server", &url, &ca("wrong.crt")]).await?;
+    assert!(!distrustful.status.success() && distrustful.stderr.contains("certificate"), "{distrustful:?}");
     Ok(())
 }

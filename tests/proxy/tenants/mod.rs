@@ -15,4 +15,4 @@ mod stored_tokens;
 mod streams;
 pub mod support;
 mod views;
-mod webhook;
+pub mod webhook;
