@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::args::Args;
+use super::args::{Account, Args};
 
 /// Prints the token in the file `$1` as a credential that lasts 10 s.
 ///
@@ -14,7 +14,7 @@ const READ_TOKEN: &str = concat!(
     r#""status":{"token":"%s","expirationTimestamp":"%s"}}' "$token" "$expiry""#,
 );
 
-pub fn cluster(args: &Args, ca: Option<&str>, token: Option<&str>) -> Value {
+pub fn cluster(args: &Args, account: Account, ca: Option<&str>, token: Option<&str>) -> Value {
     let name = args.name();
     // Argo CD keys clusters by URL, so each team needs its own. `/t/` is only a label; `/as/` names whom to act as.
     let (prefix, mut config) = if let Some(token) = token {
@@ -25,7 +25,7 @@ pub fn cluster(args: &Args, ca: Option<&str>, token: Option<&str>) -> Value {
             "command": "sh",
             "args": ["-c", READ_TOKEN, "sh", args.token_file],
         });
-        (format!("as/{}/{}", args.namespace, args.service_account), json!({"execProviderConfig": plugin}))
+        (format!("as/{account}"), json!({"execProviderConfig": plugin}))
     };
     config["tlsClientConfig"] = ca.map_or_else(|| json!({}), |ca| json!({"caData": ca}));
     json!({
@@ -72,7 +72,7 @@ mod tests {
 
     fn run_plugin(token_file: &std::path::Path) -> Output {
         let args = Args::of(&["--pod-token", "--format=argocd", "--token-file", token_file.to_str().unwrap()]).unwrap();
-        let secret = cluster(&args, None, None);
+        let secret = cluster(&args, args.account().unwrap(), None, None);
         assert_eq!(secret["stringData"]["server"], "https://proxy.example/as/team-a/bot");
         let config: Value = serde_json::from_str(secret["stringData"]["config"].as_str().unwrap()).unwrap();
         let plugin = &config["execProviderConfig"];

@@ -6,38 +6,40 @@ use serde_json::{Value, json};
 
 use super::{
     argocd,
-    args::{Args, Format},
+    args::{Account, Args, Format},
 };
 use crate::pki::Pem;
 
 /// Without a `token`, the document has its reader use that of its pod.
-pub fn render(args: &Args, ca: Option<&str>, token: Option<&str>) -> anyhow::Result<String> {
-    let name = args.name();
-    let ca = ca.map(|pem| STANDARD.encode(pem));
+pub fn render(args: &Args, account: Account, ca: Option<&str>, token: Option<&str>) -> anyhow::Result<String> {
     let user = token.map_or_else(|| json!({"tokenFile": args.token_file}), |token| json!({"token": token}));
-    let kubeconfig = || {
-        yaml(json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "clusters": [{"name": name, "cluster": {"server": args.server, "certificate-authority-data": ca}}],
-            "users": [{"name": name, "user": user}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": args.namespace}}],
-        }))
-    };
     match args.format {
-        Format::Kubeconfig => kubeconfig(),
+        Format::Kubeconfig => kubeconfig(args, ca, &user),
         Format::Flux => yaml(json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"name": name, "namespace": args.secret_namespace.as_ref().unwrap_or(&args.namespace)},
-            "stringData": {"value": kubeconfig()?},
+            "metadata": {"name": args.name(), "namespace": args.secret_namespace.as_deref().unwrap_or(account.namespace)},
+            "stringData": {"value": kubeconfig(args, ca, &user)?},
         })),
         Format::Argocd => {
-            let objects = [Some(argocd::cluster(args, ca.as_deref(), token)), argocd::project(args)];
+            let ca = ca.map(|pem| STANDARD.encode(pem));
+            let objects = [Some(argocd::cluster(args, account, ca.as_deref(), token)), argocd::project(args)];
             Ok(objects.into_iter().flatten().map(yaml).collect::<anyhow::Result<Vec<_>>>()?.join("---\n"))
         }
     }
+}
+
+pub fn kubeconfig(args: &Args, ca: Option<&str>, user: &Value) -> anyhow::Result<String> {
+    let name = args.name();
+    let ca = ca.map(|pem| STANDARD.encode(pem));
+    yaml(json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {"server": args.server, "certificate-authority-data": ca}}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": args.namespace}}],
+    }))
 }
 
 fn yaml(document: Value) -> anyhow::Result<String> {
@@ -59,10 +61,11 @@ fn without_nulls(value: Value) -> Value {
 }
 
 /// The file's certificates as PEM. A CA's file often holds its private key too, which must not reach a tenant.
-pub fn certificates_only(file: &Pem) -> anyhow::Result<String> {
+pub fn certificates_only(flag: &str, file: &Pem) -> anyhow::Result<String> {
     let mut pem = String::new();
     for certificate in file.certificates()? {
-        x509_parser::parse_x509_certificate(&certificate).context("--ca holds a damaged certificate")?;
+        x509_parser::parse_x509_certificate(&certificate)
+            .with_context(|| format!("{flag} holds a damaged certificate"))?;
         pem.push_str("-----BEGIN CERTIFICATE-----\n");
         for line in certificate.chunks(48) {
             STANDARD.encode_string(line, &mut pem);
@@ -79,7 +82,8 @@ mod tests {
 
     fn rendered(flags: &str, ca: Option<&str>) -> Value {
         let args = Args::of(&flags.split_whitespace().collect::<Vec<_>>()).unwrap();
-        serde_saphyr::from_str(&render(&args, ca, (!args.pod_token).then_some("t0ken")).unwrap()).unwrap()
+        let token = (!args.pod_token).then_some("t0ken");
+        serde_saphyr::from_str(&render(&args, args.account().unwrap(), ca, token).unwrap()).unwrap()
     }
 
     #[test]
@@ -126,7 +130,10 @@ mod tests {
     fn a_private_key_in_the_ca_file_is_left_out() {
         let ca = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap();
         let (key, certificate) = (ca.signing_key.serialize_pem(), ca.cert.pem());
-        assert_eq!(certificates_only(&Pem::new("it", format!("{key}{certificate}").as_bytes())).unwrap(), certificate);
-        assert!(certificates_only(&Pem::new("it", key.as_bytes())).is_err());
+        assert_eq!(
+            certificates_only("--ca", &Pem::new("it", format!("{key}{certificate}").as_bytes())).unwrap(),
+            certificate
+        );
+        assert!(certificates_only("--ca", &Pem::new("it", key.as_bytes())).is_err());
     }
 }

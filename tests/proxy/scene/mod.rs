@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 pub use interceptor::{Flow, Interceptor, Verdict};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-pub use server::{Server, json_reply};
+pub use server::{Answer, Server, json_reply};
 use testbed::{Account, Client, ControlPlane, Grant, Next, Proxy, Reply, Rule, Watch, eventually, unique};
 
 pub const CONFIG_MAPS: &str = "/api/v1/configmaps";

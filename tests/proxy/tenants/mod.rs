@@ -2,9 +2,11 @@
 
 pub mod audit;
 mod authorizers;
+mod browser_login;
 mod certificates;
 mod check;
 mod explain;
+pub mod issuer;
 mod kubeconfig;
 mod limits;
 mod logins;

@@ -1,82 +1,13 @@
 //! JWTs of issuers that the API server has never heard of.
 
-use std::{fs, path::PathBuf};
-
 use anyhow::Result;
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde_json::{Value, json};
-use tempfile::TempDir;
-use testbed::{ControlPlane, Subject, scratch_dir, unique};
+use serde_json::json;
+use testbed::ControlPlane;
 
+use super::issuer::{Issuer, now, team_with_group};
 use super::support::{
-    CONFIG_MAPS, Team, await_endings, await_status, expect_end, follow, metric, namespaces_seen, reconfigure, who_am_i,
+    CONFIG_MAPS, await_endings, await_status, expect_end, follow, metric, namespaces_seen, reconfigure, who_am_i,
 };
-
-/// Its URL is only a name: the keys are in a file.
-struct Issuer {
-    url: String,
-    key_id: String,
-    key: Ed25519KeyPair,
-    dir: TempDir,
-}
-
-impl Issuer {
-    fn new() -> Result<Self> {
-        let url = format!("https://{}.invalid", unique("issuer"));
-        let issuer = Self { url, key_id: unique("key"), key: Ed25519KeyPair::generate()?, dir: scratch_dir("issuer")? };
-        issuer.publish()?;
-        Ok(issuer)
-    }
-
-    fn rotate(&mut self) -> Result<()> {
-        (self.key_id, self.key) = (unique("key"), Ed25519KeyPair::generate()?);
-        self.publish()
-    }
-
-    fn keys_file(&self) -> PathBuf {
-        self.dir.path().join("keys.json")
-    }
-
-    fn publish(&self) -> Result<()> {
-        let x = URL_SAFE_NO_PAD.encode(self.key.public_key());
-        let draft = self.dir.path().join("draft");
-        fs::write(&draft, json!({"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": self.key_id, "x": x}]}).to_string())?;
-        Ok(fs::rename(draft, self.keys_file())?)
-    }
-
-    fn entry(&self, prefix: &str) -> Value {
-        json!({
-            "issuer": {"url": self.url, "audiences": ["proxy"], "jwksFile": self.keys_file()},
-            "claimMappings": {
-                "username": {"claim": "sub", "prefix": prefix},
-                "groups": {"claim": "groups", "prefix": prefix},
-            },
-        })
-    }
-
-    /// A token for `ann` in `group`, with `changes` to its claims.
-    fn token(&self, group: &str, changes: &Value) -> String {
-        let mut claims = json!({"iss": self.url, "aud": "proxy", "sub": "ann", "groups": [group], "exp": now() + 3600});
-        for (claim, value) in changes.as_object().into_iter().flatten() {
-            claims[claim] = value.clone();
-        }
-        let parts = [json!({"alg": "EdDSA", "kid": self.key_id}), claims];
-        let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(self.key.sign(signed.as_bytes())))
-    }
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_second()
-}
-
-/// A team whose rights also go to the group `oidc:NAMESPACE`.
-async fn team_with_group(cluster: &ControlPlane) -> Result<Team> {
-    let team = Team::onboard(cluster).await?;
-    cluster.grant(Subject::Group(format!("oidc:{}", team.namespace)), Some(&team.namespace), &[Team::rule()]).await?;
-    Ok(team)
-}
 
 #[tokio::test]
 async fn each_issuer_maps_its_own_claims_and_bad_tokens_are_refused() -> Result<()> {
