@@ -3,6 +3,7 @@
 mod calls;
 mod faults;
 mod impersonation;
+mod oidc;
 mod refusals;
 
 use anyhow::{Context, Result};
