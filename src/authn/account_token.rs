@@ -1,12 +1,9 @@
 //! What a ServiceAccount's token says of itself, and whether somebody has to replace it by hand. Nothing is verified.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use super::jwt::{self, BoundObject, Unverified};
-use crate::api::{Identity, split_service_account};
+use crate::api::split_service_account;
 
 /// Whoever asks for less means to ask again, or to be done by then.
 const LONG_LIFE: Duration = Duration::from_hours(24);
@@ -36,12 +33,6 @@ impl AccountToken {
         let namespace = split_service_account(&user)?.0.to_owned();
         let life = issued.zip(expires).map(|(issued, expires)| expires.duration_since(issued).unwrap_or_default());
         Some(Self { user, namespace, expires, life: life.unwrap_or(Duration::MAX), bound_to })
-    }
-
-    /// Enough of its identity to find its tenant.
-    pub fn identity(self) -> Option<Identity> {
-        let groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{}", self.namespace)];
-        Identity::new(self.user, None, groups, BTreeMap::new()).ok()
     }
 
     pub fn is_stored(&self) -> bool {

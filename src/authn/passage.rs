@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Authenticator, Session, hash, in_time, session::Credential};
+use super::{Authenticator, Session, login::in_time, session::Credential, token::hash};
 use crate::{
     api::{Identity, Status},
     upstream::CallersToken,

@@ -10,8 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::account_token::AccountToken;
-use super::passage::ServersView;
+use super::{account_token::AccountToken, passage::ServersView};
 use crate::{
     api::{Identity, Status},
     listener::ClientCertificate,

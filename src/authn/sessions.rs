@@ -10,12 +10,11 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::session::Session;
+use super::{session::Session, token::TokenHash};
 use crate::{accounts::Accounts, api::Status};
 
 const IDLE_LIFE: Duration = Duration::from_secs(300);
 
-pub(super) type TokenHash = [u8; 32];
 type Charges = Mutex<Accounts<Arc<str>, u64, TokenHash>>;
 
 pub(super) struct Sessions {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use aws_lc_rs::digest;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderValue, header};
 use serde::Deserialize;
@@ -15,6 +16,14 @@ use crate::{
 
 /// Browsers cannot set headers on a WebSocket, so they send the token as a subprotocol.
 const PROTOCOL_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
+
+pub(super) type TokenHash = [u8; 32];
+
+pub(super) fn hash(token: &str) -> TokenHash {
+    let mut hash = TokenHash::default();
+    hash.copy_from_slice(digest::digest(&digest::SHA256, token.as_bytes()).as_ref());
+    hash
+}
 
 fn protocols(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     header_items(headers, header::SEC_WEBSOCKET_PROTOCOL)
