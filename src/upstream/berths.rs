@@ -1,8 +1,8 @@
 //! The open HTTP/2 connections, and which requests may share one.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{CallersToken, Lane, SendError, checkup::Cargo, connection::Connection, mandate::Party};
@@ -10,20 +10,25 @@ use super::{CallersToken, Lane, SendError, checkup::Cargo, connection::Connectio
 /// Longer than a token that the server refuses can go on passing the reviews of another server.
 const QUARANTINE: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub(super) struct Berths {
-    feeds: Berth,
+    feeds: Arc<Berth>,
     own: CallsAndStreams,
     /// Without the proxy's client certificate, which would win over a caller's token.
     callers: CallsAndStreams,
-    /// The same for tenants with a recent 401. The server ends a connection after each, and others' must last.
-    quarantine: CallsAndStreams,
-    quarantined: moka::sync::Cache<Arc<str>, ()>,
+    /// The same for each tenant with a recent 401. The server ends a connection after each, and others' must last.
+    quarantines: Mutex<HashMap<Arc<str>, Quarantine>>,
+}
+
+struct Quarantine {
+    until: Instant,
+    berths: CallsAndStreams,
 }
 
 #[derive(Default)]
 struct CallsAndStreams {
-    calls: Berth,
-    streams: Berth,
+    calls: Arc<Berth>,
+    streams: Arc<Berth>,
 }
 
 /// Connections of which any will do for a request.
@@ -35,28 +40,37 @@ pub(super) struct Berth {
 }
 
 impl Berths {
-    pub fn new() -> Self {
-        let (feeds, own, callers, quarantine) = Default::default();
-        let quarantined = moka::sync::Cache::builder().time_to_live(QUARANTINE).build();
-        Self { feeds, own, callers, quarantine, quarantined }
-    }
-
-    pub fn of(&self, party: Party<'_>, lane: &Lane) -> (&Berth, Cargo) {
-        let shared = match party {
-            Party::Proxy if matches!(lane, Lane::Feed(_)) => return (&self.feeds, Cargo::Feeds),
-            Party::Proxy => &self.own,
-            Party::Caller(token) if !self.is_quarantined(token) => &self.callers,
-            Party::Caller(_) | Party::Nobody => &self.quarantine,
+    pub fn of(&self, party: Party<'_>, lane: &Lane) -> (Arc<Berth>, Cargo) {
+        let choose = |pair: &CallsAndStreams| match lane {
+            Lane::Call => (pair.calls.clone(), Cargo::Calls),
+            _ => (pair.streams.clone(), Cargo::Streams),
         };
-        if matches!(lane, Lane::Call) { (&shared.calls, Cargo::Calls) } else { (&shared.streams, Cargo::Streams) }
+        match party {
+            Party::Proxy if matches!(lane, Lane::Feed(_)) => (self.feeds.clone(), Cargo::Feeds),
+            Party::Proxy => choose(&self.own),
+            Party::Caller(token) => {
+                choose(self.quarantines().get(&token.tenant).map_or(&self.callers, |it| &it.berths))
+            }
+            Party::Nobody => choose(&CallsAndStreams::default()),
+        }
     }
 
     pub fn is_quarantined(&self, token: &CallersToken) -> bool {
-        self.quarantined.contains_key(&token.tenant)
+        self.quarantines().contains_key(&token.tenant)
     }
 
     pub fn quarantine_tenant_of(&self, token: &CallersToken) {
-        self.quarantined.insert(token.tenant.clone(), ());
+        let until = Instant::now() + QUARANTINE;
+        let mut quarantines = self.quarantines();
+        let new = || Quarantine { until, berths: CallsAndStreams::default() };
+        quarantines.entry(token.tenant.clone()).or_insert_with(new).until = until;
+    }
+
+    /// Drops those that are over, whose connections then close with their last stream.
+    fn quarantines(&self) -> MutexGuard<'_, HashMap<Arc<str>, Quarantine>> {
+        let (mut quarantines, now) = (self.quarantines.lock(), Instant::now());
+        quarantines.retain(|_, quarantine| now < quarantine.until);
+        quarantines
     }
 }
 

@@ -56,9 +56,9 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(settings: Settings, max_age: Duration, metrics: Arc<Metrics>) -> Self {
-        let (sightings, is_unreachable) = Default::default();
+        let (sightings, is_unreachable, berths) = Default::default();
         let settings = Arc::new(ArcSwap::from_pointee(settings));
-        Self { settings, max_age, metrics, sightings, is_unreachable, berths: Berths::new() }
+        Self { settings, max_age, metrics, sightings, is_unreachable, berths }
     }
 
     /// A new token is used at once, and new TLS files by the next connection.

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
-use testbed::{Relay, eventually};
+use testbed::{Relay, Request, eventually};
 
 use super::{CONFIG, unprivileged_account, unprivileged_proxy};
 use crate::{
@@ -18,12 +18,15 @@ use crate::{
 #[tokio::test]
 async fn a_revoked_token_gets_401_and_costs_neither_the_proxy_nor_a_neighbour_anything() -> Result<()> {
     let scene = Scene::new().await?;
-    let Scene { cluster, a, .. } = &scene;
+    let Scene { cluster, a, b, .. } = &scene;
     scene.let_alice_read(a, &["secrets"]).await?;
-    let anchor = format!("/api/v1/namespaces/{a}/secrets");
-    cluster.create(&anchor, &json!({"metadata": {"name": "anchor"}})).await?;
+    let [anchor, bobs_anchor] = [a, b].map(|namespace| format!("/api/v1/namespaces/{namespace}/secrets"));
+    for secrets in [&anchor, &bobs_anchor] {
+        cluster.create(secrets, &json!({"metadata": {"name": "anchor"}})).await?;
+    }
     let bound = json!({"boundObjectRef": {"apiVersion": "v1", "kind": "Secret", "name": "anchor"}});
-    let tokens = try_join_all((0..5).map(|_| cluster.token_with(a, "alice", &bound))).await?;
+    let mut tokens = try_join_all((0..6).map(|_| cluster.token_with(a, "alice", &bound))).await?;
+    tokens.push(cluster.token_with(b, &scene.bob.name, &bound).await?);
     let relay = Relay::start(cluster.address()).await?;
     let server = json!({"server": format!("https://{}", relay.address()), "certificate-authority": cluster.ca_file()});
     let login = plugin_output(&json!({"token": unprivileged_account(cluster).await?.token}));
@@ -35,7 +38,9 @@ async fn a_revoked_token_gets_401_and_costs_neither_the_proxy_nor_a_neighbour_an
     try_join_all(clients.iter().chain([&bob]).map(|client| who_am_i(client).json())).await?;
     let (_, watch) = list_and_watch(&clients[0], CONFIG_MAPS).await?;
 
-    cluster.admin().delete(&format!("{anchor}/anchor")).json().await?;
+    for secrets in [&anchor, &bobs_anchor] {
+        cluster.admin().delete(&format!("{secrets}/anchor")).json().await?;
+    }
     for token in &tokens {
         eventually("the server's cache to forget the token", || async {
             ensure!(who_am_i(&cluster.client(token).http1()).send().await?.status == 401);
@@ -48,17 +53,26 @@ async fn a_revoked_token_gets_401_and_costs_neither_the_proxy_nor_a_neighbour_an
     expect_end(watch, None).await?;
     who_am_i(&bob).json().await?;
 
+    let expect_bob_undisturbed_by = async |request: Request| {
+        assert_eq!(expect_status(&request.send().await?, 401)?, "Unauthorized");
+        let connections = relay.accepted();
+        who_am_i(&bob).json().await?;
+        ensure!(relay.accepted() == connections, "the server's GOAWAY has ended Bob's connection");
+        Ok(())
+    };
     for request in [
         who_am_i(&clients[1]),
         clients[2].get(CONFIG_MAPS).accept(TABLE),
         clients[3].get(&format!("{SECRETS}?watch=1")),
         clients[4].get(&format!("{anchor}?watch=1")),
     ] {
-        assert_eq!(expect_status(&request.send().await?, 401)?, "Unauthorized");
-        let connections = relay.accepted();
-        who_am_i(&bob).json().await?;
-        assert_eq!(relay.accepted(), connections, "the server's GOAWAY has ended Bob's connection");
+        expect_bob_undisturbed_by(request).await?;
     }
+    // Any tenant has a 401 now and then, as when one of its pods is deleted.
+    expect_status(&who_am_i(&clients[6]).send().await?, 401)?;
+    who_am_i(&bob).json().await?;
+    expect_bob_undisturbed_by(who_am_i(&clients[5])).await.context("after a 401 of Bob's own")?;
+
     assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
     assert_eq!(std::fs::read(proxy.dir().join("runs"))?.len(), 1, "the plugin was run again");
     let logs = proxy.logs();
