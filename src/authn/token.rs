@@ -83,8 +83,8 @@ struct User {
     extra: BTreeMap<String, Option<Vec<String>>>,
 }
 
-/// The server reports a failure of its own, of etcd or of a webhook as it reports a bad token. These tell them apart.
-const OUTAGE_SIGNS: [&str; 8] = [
+/// The server reports a failure of its own, of etcd, a webhook or an issuer as it reports a bad token. These tell them apart.
+const OUTAGE_SIGNS: [&str; 9] = [
     "context deadline exceeded",
     "context canceled",
     "connection refused",
@@ -93,6 +93,7 @@ const OUTAGE_SIGNS: [&str; 8] = [
     "etcdserver: ",
     "an error on the server",
     "the server is currently unable",
+    "authenticator not initialized",
 ];
 
 /// Quoted text does not count: it can come from the token, whose failure would then escape the login gate.

@@ -1,6 +1,9 @@
 //! 401s, which are the callers', and a server that stops.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{
+    Arc, OnceLock, Weak,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -12,7 +15,7 @@ use crate::{
     credentials::{plugin_output, plugin_user},
     identity::who_am_i,
     scene::{CONFIG_MAPS, Interceptor, Scene, TABLE, Verdict, config_maps, expect_status, list_and_watch},
-    tenants::support::{SECRETS, expect_end, expect_retry, metric},
+    tenants::support::{SECRETS, expect_added, expect_end, expect_retry, metric},
 };
 
 #[tokio::test]
@@ -101,6 +104,33 @@ async fn a_401_for_a_good_token_is_an_outage_unless_it_is_a_workloads() -> Resul
     assert!(metric(&proxy, "token_reviews_total", &[]).await? < 30, "each 401 has its own review");
     assert_eq!(metric(&proxy, "upstream_credential_refusals_total", &[]).await?, 0);
     Ok(())
+}
+
+/// For some seconds after its start, a server that is ready says this of every token of an OIDC issuer.
+#[tokio::test]
+async fn a_server_that_has_not_reached_its_issuer_yet_logs_nobody_out() -> Result<()> {
+    let Scene { cluster, a, alice, bob, .. } = &Scene::new().await?;
+    let is_starting = Arc::new(AtomicBool::new(false));
+    let starting = is_starting.clone();
+    let review = json!({"status": {"error": "[invalid bearer token, oidc: authenticator not initialized]"}});
+    let judge = move |target: &str, _: &[u8]| match starting.load(SeqCst) {
+        true if target.contains("/tokenreviews") => Verdict::Reply(201, review.clone()),
+        true if target.contains("/selfsubjectreviews") => Verdict::failure(401, "Unauthorized"),
+        _ => Verdict::Pass,
+    };
+    let upstream = Interceptor::start(cluster, judge).await?;
+    let proxy = unprivileged_proxy(cluster).await?.upstream(upstream.server.address).start(cluster).await?;
+    let (known, new) = (proxy.client(&alice.token), proxy.client(&bob.token));
+    let (_, mut watch) = list_and_watch(&known, CONFIG_MAPS).await?;
+
+    is_starting.store(true, SeqCst);
+    for client in [&known, &new] {
+        expect_retry(&who_am_i(client).send().await?, 503, "token")?;
+    }
+    is_starting.store(false, SeqCst);
+    who_am_i(&new).json().await?;
+    cluster.config_map(a, "afterwards").await?;
+    expect_added(&mut watch, "afterwards").await.map(drop)
 }
 
 /// The proxy repeats its own reviews at a server that is stopping, and they too have no `Impersonate-User`.
