@@ -1,11 +1,12 @@
-# One team of a shared Argo CD; see docs/recipes/argocd.md. It holds no secret, so it can be kept in git.
+# One team of a shared Argo CD; see docs/recipes/argocd.md. It holds no secret, so it can be kept in git,
+# but where the team cannot change it: the Secret below decides where Argo CD sends its own token.
 # Put in the team's name, its repositories, and the proxy's CA in base64 as caData.
 
 apiVersion: v1
 kind: Namespace
 metadata: {name: team-a}
 ---
-# Argo CD acts as this account. No token is ever made for it.
+# Argo CD acts as this account. It needs no token.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: argocd, namespace: team-a}
@@ -68,7 +69,7 @@ stringData:
       "tlsClientConfig": {"caData": "PROXY_CA"}
     }
 ---
-# Give it no role that may create or update clusters: that role could register another team's URL.
+# Give the team no role that may write clusters or update this project: either leads to another team's cluster.
 apiVersion: argoproj.io/v1alpha1
 kind: AppProject
 metadata: {name: team-a, namespace: argocd}

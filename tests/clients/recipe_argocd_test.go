@@ -69,9 +69,23 @@ func testArgoCDRecipe(t *testing.T, c *cluster) {
 	deployer.Impersonate.UserName = "system:serviceaccount:" + second + ":argocd"
 	expectError(t, argoSync(t, dynamic.NewForConfigOrDie(deployer), second), apierrors.IsForbidden)
 
+	tokenProxy := c.startProxy(t, proxyOptions{config: r.block(t, "Set up once", "yaml") + "forwarding: token\n"})
+	byToken := destination(t, r, first, pod)
+	byToken.Host = strings.Replace(byToken.Host, r.proxy.url(), tokenProxy.url(), 1)
+	passedOn := newArgoCache(t, byToken)
+	passedOn.sync(ctx)
+	check(t, argoSync(t, passedOn.client, first))
+	expectError(t, argoSync(t, passedOn.client, second), apierrors.IsForbidden)
+	holds(passedOn, first)
+	deployer.Host, deployer.Impersonate.UserName = byToken.Host, "system:serviceaccount:"+first+":deployer"
+	expectError(t, argoSync(t, dynamic.NewForConfigOrDie(deployer), first), apierrors.IsForbidden)
+	r.follow(t, "With `forwarding: token`")
+	eventually(t, "a sync with Argo CD's own right", func() error { return argoSync(t, dynamic.NewForConfigOrDie(deployer), first) })
+
 	r.follow(t, "Add a namespace")
 	eventually(t, "a sync to the new namespace", func() error { return argoSync(t, ours.client, staging) })
 	holds(ours, first, staging)
+	holds(passedOn, first, staging)
 	r.follow(t, "Take a namespace away")
 	holds(ours, first)
 

@@ -13,10 +13,19 @@ import (
 )
 
 func testFluxRecipe(t *testing.T, c *cluster) {
+	followFluxRecipe(t, c, "")
+}
+
+func testFluxRecipeWithCallersTokens(t *testing.T, c *cluster) {
+	followFluxRecipe(t, c, "forwarding: token\n", " --proxy-only", "")
+}
+
+func followFluxRecipe(t *testing.T, c *cluster, proxyConfig string, replacements ...string) {
 	r := c.recipe(t, "recipes/flux.md", "team-", "flux-system")
+	r.replacements = append(r.replacements, replacements...)
 	team := r.local("team-a")
 	r.install(t, "flux.yaml")
-	r.startProxy(t, "")
+	r.startProxy(t, proxyConfig)
 	r.follow(t, "Point the controller at the proxy")
 	controller := c.configOfDeployment(t, r.local("flux-system"), "kustomize-controller")
 

@@ -10,6 +10,7 @@ func TestRecipes(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *cluster){
 		"Argo CD": testArgoCDRecipe, "Flux": testFluxRecipe, "operators": testOperatorRecipe,
 		"kubectl and helm": testKubectlRecipe, "onboarding": testOnboarding,
+		"Flux with callers' tokens": testFluxRecipeWithCallersTokens,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use http::{HeaderMap, Method};
 
 use super::{
+    argocd::{Instance, Registration},
     callers::{Caller, name_of},
     cluster::core,
     command::{Kubectl, RBAC, resource_of},
@@ -37,7 +38,7 @@ pub async fn missing(survey: &Survey) -> anyhow::Result<Vec<Finding>> {
         (
             warm.flat_map(to_cache).collect(),
             "for the types with `cache: warm`",
-            "Grant it, in the chart with rbac.cachedTypes, or take the type out of the config's `resources`.",
+            "Grant it, in the chart with rbac.extraCachedTypes, or take the type out of the config's `resources`.",
         ),
         (
             impersonations,
@@ -120,20 +121,52 @@ async fn of_argocd(survey: &Survey) -> anyhow::Result<Vec<Finding>> {
         // Otherwise the URL may be that of another cluster's proxy.
         let is_here = cluster.is_service || survey.accounts.contains(user);
         let Some(holder) = argocd.login_for(cluster, survey).filter(|_| is_here) else { continue };
-        let lacking = survey.lacking(&Identity::of_user(&holder)?, to_impersonate(&Identity::of_user(user)?)?).await?;
-        if !lacking.is_empty() {
-            let (secret, login, account) = (&cluster.secret, name_of(&holder), name_of(user));
-            let message = format!(
-                "Argo CD's cluster Secret {}/{secret} acts as {account}, but {login} may not impersonate that account.",
-                argocd.namespace
-            );
-            // No command: a tenant that may create an AppProject can pose as an Argo CD, and would be handed the account.
-            let cure = "If that is your Argo CD, bind its accounts to a Role with `impersonate` on this one. If the team \
-                        has left, delete its Applications and then the Secret.";
-            findings.push(Finding::problem(message, cure));
+        let (secret, login) = (format!("{}/{}", argocd.namespace, cluster.secret), name_of(&holder));
+        // No commands: a tenant that may create an AppProject can pose as an Argo CD, and would be handed the account.
+        if !may_impersonate(survey, &holder, user).await? {
+            let account = name_of(user);
+            findings.push(Finding::problem(
+                format!(
+                    "Argo CD's cluster Secret {secret} acts as {account}, but {login} may not impersonate that account."
+                ),
+                "If that is your Argo CD, bind its accounts to a Role with `impersonate` on this one. If the team has \
+                 left, delete its Applications and then the Secret.",
+            ));
+        }
+        let refused = some_of(refused_second_hops(survey, (argocd, cluster), &holder, user).await?);
+        if !refused.is_empty() {
+            findings.push(Finding::problem(
+                format!(
+                    "Syncs through Argo CD's cluster Secret {secret} run as {refused}. With `forwarding: token` they \
+                     get 403, since {login} may not impersonate those accounts itself."
+                ),
+                "If that is your Argo CD, bind its accounts to a Role with `impersonate` on those.",
+            ));
         }
     }
     Ok(findings)
+}
+
+/// The accounts that a sync may be by way of `team`, but that the API server would not let the token's `holder` be.
+async fn refused_second_hops(
+    survey: &Survey,
+    (argocd, cluster): (&Instance, &Registration),
+    holder: &str,
+    team: &str,
+) -> anyhow::Result<Vec<String>> {
+    let mut refused = Vec::new();
+    if survey.install.config.forwarding == Forwarding::Token {
+        for account in survey.accounts.iter().filter(|account| argocd.syncs_as(cluster, account)) {
+            if may_impersonate(survey, team, account).await? && !may_impersonate(survey, holder, account).await? {
+                refused.push(name_of(account));
+            }
+        }
+    }
+    Ok(refused)
+}
+
+async fn may_impersonate(survey: &Survey, holder: &str, user: &str) -> anyhow::Result<bool> {
+    Ok(survey.lacking(&Identity::of_user(holder)?, to_impersonate(&Identity::of_user(user)?)?).await?.is_empty())
 }
 
 /// Such as `list pods, secrets; get /readyz`.

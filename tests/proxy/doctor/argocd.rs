@@ -125,7 +125,9 @@ async fn a_project_that_can_register_a_cluster_is_found_and_so_is_a_missing_righ
     cluster.grant(&writer.account, Some(&argocd), &[Rule::new(&["create"], &["secrets"])]).await?;
     register(cluster, &argocd, "writer", &acting_as(&writer.namespace, "writer")).await?;
     register(cluster, &argocd, "plain", &acting_as(&plain.namespace, "plain")).await?;
-    let central = "p, role:org-admin, clusters, *, *, allow\np, role:dev, clusters, update, central/*, allow";
+    let central = "p, role:org-admin, clusters, *, *, allow\np, role:dev, clusters, update, central/*, allow\n\
+                   p, role:org-admin, projects, *, *, allow\np, role:dev, projects, get, plain, allow\n\
+                   p, role:lead, projects, update, editable, allow";
     configure(cluster, &argocd, "argocd-rbac-cm", &json!({"policy.teams.csv": central})).await?;
     let role = |policy: &str| json!({"spec": {"roles": [{"name": "dev", "policies": [policy]}]}});
     let local = |namespace: &str| to(&json!({"server": "https://kubernetes.default.svc", "namespace": namespace}));
@@ -134,6 +136,8 @@ async fn a_project_that_can_register_a_cluster_is_found_and_so_is_a_missing_righ
         ("apps", role("p, proj:apps:dev, applications, *, apps/*, allow"), ""),
         ("self-service", role("p, proj:self-service:dev, clusters, *, self-service/*, allow"), "from its roles"),
         ("central", json!({}), "central/*, allow\\\" from argocd-rbac-cm"),
+        ("editable", json!({}), "update the project"),
+        ("own-editor", role("p, proj:own-editor:dev, projects, *, own-editor, allow"), "update the project"),
         ("elsewhere", local("shop"), ""),
         ("local", local("argo*"), "with Argo CD's own rights"),
         ("writer", json!({}), &format!("as {}/robot", writer.namespace)),
@@ -155,6 +159,35 @@ async fn a_project_that_can_register_a_cluster_is_found_and_so_is_a_missing_righ
     let impersonation = Rule::new(&["impersonate"], &["serviceaccounts"]).names(&["robot"]);
     cluster.grant(&controller, Some(&writer.namespace), &[impersonation]).await?;
     Report::with_config(cluster, &config, &[PROXY]).await?.expect_none("missing-rights", &argocd)
+}
+
+#[tokio::test]
+async fn with_callers_tokens_argo_cd_needs_its_own_right_to_the_account_of_a_sync() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (argocd, (team, other)) = (install(cluster).await?, Team::pair(cluster).await?);
+    let controller = cluster.service_account(&argocd, "argocd-application-controller").await?;
+    let impersonation = |name| [Rule::new(&["impersonate"], &["serviceaccounts"]).names(&[name])];
+    cluster.grant(&controller, Some(&team.namespace), &impersonation("robot")).await?;
+    for (namespace, name) in [(&team.namespace, "deployer"), (&team.namespace, "named"), (&other.namespace, "deployer")]
+    {
+        cluster.service_account(namespace, name).await?;
+    }
+    cluster.grant(&team.account, Some(&team.namespace), &[Rule::new(&["impersonate"], &["serviceaccounts"])]).await?;
+    register(cluster, &argocd, "team", &acting_as(&team.namespace, "team")).await?;
+    let accounts = ["deployer".to_owned(), format!("{}:named", team.namespace)]
+        .map(|account| json!({"server": "*", "namespace": "*", "defaultServiceAccount": account}));
+    project(cluster, &argocd, "team", &json!({"spec": {"destinationServiceAccounts": accounts}})).await?;
+
+    let by_token = json!({"forwarding": "token"});
+    Report::with_config(cluster, &by_token, &[PROXY]).await?.expect_none("missing-rights", &argocd)?;
+    configure(cluster, &argocd, "argocd-cm", &json!({"application.sync.impersonation.enabled": "true"})).await?;
+    Report::with_config(cluster, &json!({}), &[PROXY]).await?.expect_none("missing-rights", &argocd)?;
+    let both = format!("{argocd}/team run as {0}/deployer, {0}/named.", team.namespace);
+    Report::with_config(cluster, &by_token, &[PROXY]).await?.problem("missing-rights", &both)?;
+    for name in ["deployer", "named"] {
+        cluster.grant(&controller, Some(&team.namespace), &impersonation(name)).await?;
+    }
+    Report::with_config(cluster, &by_token, &[PROXY]).await?.expect_none("missing-rights", &argocd)
 }
 
 #[tokio::test]

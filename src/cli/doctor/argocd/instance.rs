@@ -35,6 +35,8 @@ pub struct Instance {
     /// The text of the policies in `argocd-rbac-cm`.
     pub(super) policies: String,
     pub(super) has_unreadable_globals: bool,
+    /// Whether projects' `destinationServiceAccounts` are in force.
+    syncs_impersonate: bool,
 }
 
 /// A cluster Secret whose server is a proxy.
@@ -106,9 +108,16 @@ impl Instance {
             projects: projects.iter().map(|project| Project::new(project, inherited_by(project), &targets)).collect(),
             policies: policies.map(|(_, text)| text + "\n").collect(),
             has_unreadable_globals: globals.is_err(),
+            syncs_impersonate: settings.get("application.sync.impersonation.enabled").is_some_and(|it| it == "true"),
             namespace,
             clusters,
         })
+    }
+
+    /// Whether a sync to `cluster` can send `user` as its `Impersonate-User`.
+    pub fn syncs_as(&self, cluster: &Registration, user: &str) -> bool {
+        let account = split_service_account(user).filter(|_| self.syncs_impersonate);
+        account.is_some_and(|account| self.projects.iter().any(|project| project.syncs_as(&cluster.target, account)))
     }
 
     /// The user whose credential Argo CD's controller sends to `cluster`, if that can be told.

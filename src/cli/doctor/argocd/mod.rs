@@ -7,11 +7,8 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-pub use self::instance::Instance;
-use self::{
-    instance::Registration,
-    project::{Pattern, Project, TEAMS, Target},
-};
+pub use self::instance::{Instance, Registration};
+use self::project::{Pattern, Project, TEAMS, Target};
 use super::{
     callers::name_of,
     cluster::core,
@@ -38,7 +35,8 @@ pub fn trespasses(survey: &Survey) -> Vec<Finding> {
         }
         for project in argocd.projects.iter().filter(|project| !project.teams.iter().any(|team| team == "*")) {
             let case = Case { survey, argocd, project };
-            findings.extend([case.uses_others(), case.deploys_to_argocd(), case.registers()].into_iter().flatten());
+            let found = [case.uses_others(), case.deploys_to_argocd(), case.registers(), case.edits_itself()];
+            findings.extend(found.into_iter().flatten());
         }
     }
     findings
@@ -136,25 +134,53 @@ impl Case<'_> {
 
     /// A cluster of the project's own can have any URL, and a plugin that reads the token of Argo CD's pod.
     fn registers(&self) -> Option<Finding> {
-        let of_roles = registering(&self.project.policies, "").map(|line| format!("{line:?} from its roles"));
-        // There, a policy for all projects is an administrator's.
         let prefix = format!("{}/", self.project.name);
-        let central = registering(&self.argocd.policies, &prefix).map(|line| format!("{line:?} from argocd-rbac-cm"));
-        let found = some_of(of_roles.chain(central));
-        let deed = "lets its members create or update clusters, and so register another team's";
+        self.by_policy("lets its members create or update clusters, and so register another team's", |policy| {
+            (!policy.is_central || policy.object.starts_with(&prefix))
+                && ["create", "update"].into_iter().any(|action| policy.allows(action, "clusters"))
+        })
+    }
+
+    /// Argo CD asks for no further right to add a destination by name, or to lift a project's confinement.
+    fn edits_itself(&self) -> Option<Finding> {
+        self.by_policy("lets its members update the project, and so add another team's cluster to it", |policy| {
+            (!policy.is_central || policy.object != "*")
+                && policy.allows("update", "projects")
+                && Pattern::new(policy.object).matches(&self.project.name)
+        })
+    }
+
+    fn by_policy(&self, deed: &str, permits_it: impl Fn(&Policy) -> bool) -> Option<Finding> {
+        let policies = Policy::all(&self.project.policies, false).chain(Policy::all(&self.argocd.policies, true));
+        let found = some_of(policies.filter(permits_it).map(|policy| {
+            format!("{:?} from {}", policy.line, if policy.is_central { "argocd-rbac-cm" } else { "its roles" })
+        }));
         (!found.is_empty()).then(|| self.problem(deed, &format!("Remove the policy {found}.")))
     }
 }
 
-/// The lines of `policies` that allow writing clusters whose object starts with `prefix`.
-fn registering<'a>(policies: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
-    policies.lines().map(str::trim).filter(move |line| {
-        let fields: Vec<_> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
-        let ["p", _, resource, action, object, "allow"] = *fields else { return false };
-        object.starts_with(prefix)
-            && Pattern::new(resource).matches("clusters")
-            && ["create", "update"].iter().any(|wanted| Pattern::new(action).matches(wanted))
-    })
+/// A line of Argo CD's own RBAC that allows something.
+struct Policy<'a> {
+    line: &'a str,
+    /// Whether it is from `argocd-rbac-cm`, where one for all projects is an administrator's.
+    is_central: bool,
+    resource: &'a str,
+    action: &'a str,
+    object: &'a str,
+}
+
+impl<'a> Policy<'a> {
+    fn all(text: &'a str, is_central: bool) -> impl Iterator<Item = Self> {
+        text.lines().map(str::trim).filter_map(move |line| {
+            let fields: Vec<_> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();
+            let ["p", _, resource, action, object, "allow"] = *fields else { return None };
+            Some(Self { line, is_central, resource, action, object })
+        })
+    }
+
+    fn allows(&self, action: &str, resource: &str) -> bool {
+        Pattern::new(self.resource).matches(resource) && Pattern::new(self.action).matches(action)
+    }
 }
 
 /// The cluster of a team that is yet to come, on the same proxy.

@@ -14,6 +14,7 @@ pub const TEAMS: &str = "tenantmux/teams";
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub destinations: Vec<Destination>,
+    destination_service_accounts: Vec<SyncAccount>,
     permit_only_project_scoped_clusters: bool,
     roles: Vec<Role>,
 }
@@ -24,6 +25,15 @@ pub struct Destination {
     name: String,
     server: String,
     namespace: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SyncAccount {
+    server: String,
+    namespace: String,
+    /// `NAMESPACE:NAME`, or a name in the Application's destination.
+    default_service_account: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,6 +67,7 @@ pub struct Project {
     pub policies: String,
     rules: Vec<Rule>,
     scoped: Vec<Target>,
+    sync_accounts: Vec<SyncAccount>,
 }
 
 struct Rule {
@@ -105,6 +116,7 @@ impl Project {
             policies: spec.roles.iter().flat_map(|role| &role.policies).flat_map(|line| [line, "\n"]).collect(),
             rules: rules.collect(),
             scoped,
+            sync_accounts: spec.destination_service_accounts.clone(),
         }
     }
 
@@ -126,6 +138,15 @@ impl Project {
             }
         }
         is_allowed
+    }
+
+    /// Whether its `destinationServiceAccounts` can make a sync to `target` impersonate this account.
+    pub fn syncs_as(&self, target: &Target, (namespace, name): (&str, &str)) -> bool {
+        self.sync_accounts.iter().any(|SyncAccount { server, namespace: place, default_service_account: account }| {
+            let is_named = account.split_once(':') == Some((namespace, name))
+                || (account == name && Pattern::new(place).matches(namespace));
+            is_named && self.permits(target, namespace) && Pattern::new(server).matches(&target.server)
+        })
     }
 
     /// One namespace of each sort that its rules tell apart, among those that exist and those that the rules name.
