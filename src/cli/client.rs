@@ -39,6 +39,10 @@ pub fn profile(kubeconfig: Option<PathBuf>, context: Option<&str>) -> anyhow::Re
     Profile::load(&Origin::for_command(kubeconfig), context, &mut WatchedFiles::default())
 }
 
+pub fn server_of(profile: &Profile) -> String {
+    profile.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+}
+
 /// Put together here, since kube-client's own refuses some certificates and keys that kubectl presents.
 pub fn connect(profile: Profile) -> anyhow::Result<Client> {
     let server_name = FixedServerNameResolver::new(profile.server_name()?);

@@ -49,6 +49,7 @@ pub struct Args {
     /// A group of that user; can be repeated
     #[arg(long, value_name = "GROUP", requires = "as_user")]
     as_group: Vec<String>,
+    /// The form of the report
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "table")]
     output: Output,
 }
@@ -61,7 +62,7 @@ enum Output {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let profile = profile(&args)?;
-    let server = profile.config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    let server = client::server_of(&profile);
     let client = client::connect(profile)?;
     let advice = if args.server.is_some() && args.ca.is_none() { " with the kubeconfig's CA (see --ca)" } else { "" };
     ensure!(

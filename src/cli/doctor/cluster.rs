@@ -14,6 +14,7 @@ use crate::{
         client::{self, Refusal},
         discovery::{self, ServedType},
     },
+    kubeconfig::Profile,
     upstream::JSON,
 };
 
@@ -22,6 +23,7 @@ const PAGE: usize = 500;
 
 pub struct Cluster {
     client: Client,
+    server: String,
 }
 
 /// What is not named here is skipped unread, however deep it is.
@@ -83,8 +85,9 @@ pub fn core(resource: &str) -> TypeKey {
 }
 
 impl Cluster {
-    pub fn new(client: Client) -> Self {
-        Self { client }
+    pub fn connect(profile: Profile) -> anyhow::Result<Self> {
+        let server = client::server_of(&profile);
+        Ok(Self { client: client::connect(profile)?, server })
     }
 
     pub async fn types(&self) -> anyhow::Result<Vec<ServedType>> {
@@ -98,12 +101,16 @@ impl Cluster {
         namespace: &str,
         labels: &str,
     ) -> anyhow::Result<Vec<T>> {
-        self.pages(&kind.path(namespace), labels, JSON).await.with_context(|| format!("listing {kind}"))
+        self.pages(&kind.path(namespace), labels, JSON).await.with_context(|| self.listing(kind))
     }
 
     pub async fn list_metadata(&self, kind: &TypeKey, namespace: &str, labels: &str) -> anyhow::Result<Vec<Metadata>> {
         let objects = self.pages::<Object<()>>(&kind.path(namespace), labels, METADATA).await;
-        Ok(objects.with_context(|| format!("listing {kind}"))?.into_iter().map(|object| object.metadata).collect())
+        Ok(objects.with_context(|| self.listing(kind))?.into_iter().map(|object| object.metadata).collect())
+    }
+
+    fn listing(&self, kind: &TypeKey) -> String {
+        format!("listing {kind} at {}", self.server)
     }
 
     async fn pages<T: DeserializeOwned>(&self, path: &str, labels: &str, accept: &str) -> anyhow::Result<Vec<T>> {

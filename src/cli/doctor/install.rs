@@ -123,7 +123,9 @@ impl Install {
             (Some(given), _) => given,
             (None, Some(proxy)) => proxy.config(cluster).await?,
             (None, None) => bail!(
-                "found no Deployment that runs `tenantmux serve`; for a proxy outside the cluster, pass its --config"
+                "found no Deployment{} that runs `tenantmux serve`; for a proxy outside the cluster, pass its --config, \
+                 or a file that holds {{}} if it has none",
+                hints.namespace.as_ref().map(|name| format!(" in the namespace {name:?}")).unwrap_or_default()
             ),
         };
         let user = match (&hints.proxy_user, &proxy) {

@@ -17,10 +17,11 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::ValueEnum;
+use http::StatusCode;
 use serde::Serialize;
 
 use self::{cluster::Cluster, finding::Finding, install::Install, report::Report, survey::Survey};
-use super::client;
+use super::client::{self, Refusal};
 
 const HAS_PROBLEMS: u8 = 1;
 pub const CANNOT_CHECK: u8 = 2;
@@ -52,6 +53,7 @@ pub struct Args {
     /// Checks to leave out, with commas between them
     #[arg(long, value_enum, value_name = "CHECK", value_delimiter = ',')]
     skip: Vec<Check>,
+    /// The form of the report
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "text")]
     output: Output,
 }
@@ -76,7 +78,7 @@ enum Check {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let report = examine(&args).await.context("cannot check")?;
+    let report = examine(&args).await.map_err(with_advice).context("cannot check")?;
     super::print(match args.output {
         Output::Text => report.text()?,
         Output::Json => format!("{}\n", serde_json::to_string_pretty(&report)?),
@@ -84,9 +86,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(if report.has_problems() { HAS_PROBLEMS.into() } else { ExitCode::SUCCESS })
 }
 
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == StatusCode::FORBIDDEN) {
+        return error.context("doctor needs an administrator's kubeconfig");
+    }
+    error
+}
+
 async fn examine(args: &Args) -> anyhow::Result<Report> {
     let checks: Vec<_> = Check::value_variants().iter().copied().filter(|check| !args.skip.contains(check)).collect();
-    let cluster = Cluster::new(client::connect(client::profile(args.kubeconfig.clone(), args.context.as_deref())?)?);
+    let cluster = Cluster::connect(client::profile(args.kubeconfig.clone(), args.context.as_deref())?)?;
     let install = Install::find(&cluster, &args.install).await?;
     let reads_secrets = checks.contains(&Check::StoredTokens) || checks.contains(&Check::ArgocdProjects);
     let survey = Box::pin(Survey::take(cluster, install, reads_secrets)).await?;

@@ -9,6 +9,7 @@ use super::{
     login::Login,
     values::{parse_life, parse_name, parse_path, parse_repository, parse_server},
 };
+use crate::api::strip_prefixes;
 
 const EXAMPLES: &str = "\
 The token comes from the API server and is bound to a new, empty Secret beside the ServiceAccount. Deleting that \
@@ -140,7 +141,7 @@ impl Args {
              name it with --token-file"
         );
         ensure!(
-            self.format != Format::Argocd || !self.server.parse::<Uri>()?.path().starts_with("/as/"),
+            self.format != Format::Argocd || matches!(strip_prefixes(self.server.parse::<Uri>()?.path()).0, Ok(None)),
             "--server must not have the prefix /as/, which is added from --namespace and --service-account"
         );
         Ok(())
@@ -182,13 +183,14 @@ mod tests {
 
     #[test]
     fn flags_that_do_not_go_together_are_refused_with_the_cause() {
-        let cases: [(&[&str], &str); 9] = [
+        let cases: [(&[&str], &str); 10] = [
             (&["--pod-token", "--format=flux"], "Flux refuses a spec.kubeConfig that names a file"),
             (&["--pod-token", "--duration=8h"], "--duration"),
             (&["--pod-token", "--proxy-only"], "--token-file"),
             (&["--pod-token", "--token-file=token"], "absolute path"),
             (&["--pod-token", "-n=team.a"], "no dot"),
             (&["--pod-token", "--format=argocd", "--server=https://proxy.example/as/a/b"], "prefix /as/"),
+            (&["--pod-token", "--format=argocd", "--server=https://proxy.example/t/x/as/a/b"], "prefix /as/"),
             (&["--token-file=/token"], "--pod-token"),
             (&["--format=argocd", "--source-repo=*"], "--project"),
             (&["--format=argocd", "--project=a", "--source-repo="], "repository's URL"),

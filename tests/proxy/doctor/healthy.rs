@@ -28,7 +28,10 @@ async fn the_chart_and_the_examples_are_healthy_once_default_is_locked() -> Resu
     let cluster = &ControlPlane::builder().controller_manager().audit_log().start().await?;
     let admin = cluster.admin_kubeconfig();
     let lost = run(&admin, &[]).await?;
-    assert!(lost.status.code() == Some(2) && lost.stderr.contains("pass its --config"), "{lost:?}");
+    assert!(
+        lost.status.code() == Some(2) && lost.stderr.contains("pass its --config, or a file that holds {}"),
+        "{lost:?}"
+    );
     let outside = Report::with_config(cluster, &json!({}), &[]).await?.0;
     assert_eq!(outside["proxyUser"], "system:serviceaccount:tenantmux:tenantmux");
     assert_eq!(outside["problems"], json!([]));

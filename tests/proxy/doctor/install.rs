@@ -63,6 +63,10 @@ async fn a_part_of_the_cluster_is_never_taken_for_the_whole() -> Result<()> {
     let config = config_flag(cluster, &json!({}))?;
     for (server, words) in [
         (cluster.endpoint(), "is forbidden"),
+        (
+            cluster.endpoint(),
+            "needs an administrator's kubeconfig: listing roles.rbac.authorization.k8s.io at https://",
+        ),
         (proxy.endpoint(), "points at the proxy"),
         (cluster.endpoint().via(closed.address()), "refused"),
     ] {
