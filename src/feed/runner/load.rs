@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use super::page_size::PageSize;
 use crate::{
     api::escape,
     feed::{
         Feed, Object,
         room::Room,
         store::Compartment,
-        wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
+        wire::{self, PageEnd, PageReader, TABLE_OR_JSON},
     },
     stream::Charge,
     upstream::{UpstreamError, within},
@@ -37,7 +38,8 @@ pub(super) async fn replace_objects(
             room.keep_limit();
             Ok(())
         };
-        list(feed, "", at, as_table, load).await.inspect_err(|_| feed.abandon_list())
+        let size = if origin.is_some() { PageSize::GROWING } else { PageSize::Small };
+        list(feed, "", at, as_table, size, load).await.inspect_err(|_| feed.abandon_list())
     };
     let end = match attempt(as_table).await {
         Err(error) if as_table && error.may_be_about_content() => attempt(false).await?,
@@ -64,7 +66,7 @@ pub(in crate::feed) async fn take_back(feed: &Feed, namespace: &str, room: usize
         charge.set(objects.bytes);
         is_fit.then_some(()).ok_or_else(|| UpstreamError::unavailable("it still cannot be held"))
     };
-    list(feed, namespace, Some(revision), as_table, keep).await.ok()?;
+    list(feed, namespace, Some(revision), as_table, PageSize::Small, keep).await.ok()?;
     drop(charge);
     feed.take_back(namespace, objects, revision)
 }
@@ -75,14 +77,16 @@ async fn list(
     namespace: &str,
     at: Option<u64>,
     as_table: bool,
+    mut size: PageSize,
     mut take: impl FnMut(Object) -> Result<(), UpstreamError>,
 ) -> Result<PageEnd, UpstreamError> {
     let Feed { kind, context, observer, .. } = feed;
     let mut tokens = std::collections::HashSet::new();
-    let mut limit = format!("&limit={PAGE_SIZE}");
+    let mut is_paged = true;
     let mut start =
         at.map(|revision| format!("&resourceVersionMatch=Exact&resourceVersion={revision}")).unwrap_or_default();
     loop {
+        let limit = if is_paged { format!("&limit={}", size.limit()) } else { String::new() };
         let target = format!("{}?includeObject=Object{limit}{start}", kind.key.path(namespace));
         let reading = async {
             let accept = wire::accept(kind, as_table.then_some(TABLE_OR_JSON));
@@ -90,7 +94,10 @@ async fn list(
                 PageReader::of_objects(kind, context.upstream.open(None, feed.lane(), &target, accept).await?)?;
             while let Some(object) = page.next().await? {
                 match object {
-                    Ok(object) => take(object)?,
+                    Ok(object) => {
+                        size.note_object(object.size());
+                        take(object)?;
+                    }
                     Err(error) if observer.is_some() => {
                         tracing::error!(resource = %kind.key, %error, "an RBAC object without a readable name grants nothing");
                     }
@@ -106,8 +113,6 @@ async fn list(
         }
         start = format!("&continue={}", escape(&end.next));
         // The server's tokens cannot spell a name that is not UTF-8, so pages of such names lead back to earlier ones.
-        if !tokens.insert(end.next) {
-            limit.clear();
-        }
+        is_paged &= tokens.insert(end.next);
     }
 }

@@ -2,6 +2,7 @@
 
 mod follow;
 mod load;
+mod page_size;
 mod retries;
 
 use std::{sync::Arc, time::Duration};
