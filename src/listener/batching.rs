@@ -1,7 +1,7 @@
 //! Joins an HTTP/2 connection's writes.
 //!
 //! h2 flushes after every DATA frame, so each delivery would cost a TLS record and a system call. Here a flush waits
-//! for the connection task's next turn, by which time its other streams have added their frames.
+//! for the end of the connection's turn, in which it has written the frames of all streams that were woken together.
 
 use std::{
     io::{self, IoSlice},
@@ -15,6 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// Large lists then take few system calls.
 pub(super) const BATCH_BYTES: usize = 128 * 1024;
+/// Spares most batches the copies of a growing buffer.
+const USUAL_BATCH_BYTES: usize = 32 * 1024;
 
 /// A handle for hyper, and a clone of it for the task that drives the connection.
 pub(super) struct Batched<S>(Arc<Mutex<Inner<S>>>);
@@ -28,7 +30,6 @@ struct Inner<S> {
 
 enum Flush {
     Idle,
-    Wanted,
     Due,
     Failed(io::ErrorKind),
 }
@@ -45,23 +46,19 @@ impl<S: AsyncWrite + Unpin> Batched<S> {
     }
 
     /// To be called after each poll of the connection.
-    pub fn flush_soon(&self, context: &mut Context<'_>) {
+    pub fn flush_batch(&self, context: &mut Context<'_>) {
         let mut inner = self.0.lock();
-        match inner.flush {
-            Flush::Idle | Flush::Failed(_) => {}
-            Flush::Wanted => {
-                inner.flush = Flush::Due;
+        if !matches!(inner.flush, Flush::Due) {
+            return;
+        }
+        match inner.poll_flush(context) {
+            Poll::Pending => {}
+            // Idle connections are many, so they keep no buffer.
+            Poll::Ready(Ok(())) => (inner.flush, inner.pending) = (Flush::Idle, Vec::new()),
+            Poll::Ready(Err(error)) => {
+                inner.flush = Flush::Failed(error.kind());
                 context.waker().wake_by_ref();
             }
-            Flush::Due => match inner.poll_flush(context) {
-                Poll::Pending => {}
-                // Idle connections are many, so they keep no buffer.
-                Poll::Ready(Ok(())) => (inner.flush, inner.pending) = (Flush::Idle, Vec::new()),
-                Poll::Ready(Err(error)) => {
-                    inner.flush = Flush::Failed(error.kind());
-                    context.waker().wake_by_ref();
-                }
-            },
         }
     }
 }
@@ -113,13 +110,14 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
             ready!(inner.poll_drain(context))?;
         }
         let before = inner.pending.len();
+        if before == 0 {
+            inner.pending.reserve(USUAL_BATCH_BYTES);
+        }
         for slice in slices {
             let room = BATCH_BYTES - inner.pending.len();
             inner.pending.extend_from_slice(&slice[..slice.len().min(room)]);
         }
-        if matches!(inner.flush, Flush::Idle) {
-            inner.flush = Flush::Wanted;
-        }
+        inner.flush = Flush::Due;
         Poll::Ready(Ok(inner.pending.len() - before))
     }
 

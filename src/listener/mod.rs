@@ -183,7 +183,7 @@ impl Listener {
         S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Send,
     {
         let io = Batched::new(stream);
-        let connection = http2::Builder::new(CuttableExecutor)
+        let connection = http2::Builder::new(BesideConnection)
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
@@ -195,7 +195,7 @@ impl Listener {
         let mut serving = Box::pin(self.until_closed(Box::pin(connection), http2::Connection::graceful_shutdown));
         poll_fn(move |context| {
             let outcome = serving.as_mut().poll(context);
-            io.flush_soon(context);
+            io.flush_batch(context);
             outcome
         })
     }
@@ -242,10 +242,10 @@ pub async fn accept(socket: &TcpListener) -> (TcpStream, IpAddr) {
 }
 
 #[derive(Clone)]
-struct CuttableExecutor;
+struct BesideConnection;
 
-impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for CuttableExecutor {
+impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for BesideConnection {
     fn execute(&self, stream: F) {
-        Task::spawn(stream);
+        Task::spawn_beside(stream);
     }
 }

@@ -11,7 +11,7 @@ async fn drive<T>(batched: Batched<impl AsyncWrite + Unpin>, work: impl Future<O
     let mut work = pin!(work);
     poll_fn(|context| {
         let outcome = work.as_mut().poll(context);
-        batched.flush_soon(context);
+        batched.flush_batch(context);
         outcome
     })
     .await

@@ -5,7 +5,7 @@
 
 use std::{
     sync::{
-        Arc, OnceLock,
+        OnceLock,
         atomic::{
             AtomicBool, AtomicU8,
             Ordering::{Relaxed, SeqCst},
@@ -15,7 +15,6 @@ use std::{
 };
 
 use futures_util::task::AtomicWaker;
-use tokio::task::AbortHandle;
 
 use crate::api::Status;
 
@@ -166,29 +165,5 @@ impl Control {
 
     pub fn wake(&self) {
         self.waker.wake();
-    }
-}
-
-/// The task of an HTTP/2 stream, a connection or a tunnel.
-#[derive(Clone, Default)]
-pub struct Task(Arc<OnceLock<AbortHandle>>);
-
-tokio::task_local! {
-    static CURRENT: Task;
-}
-
-impl Task {
-    /// Spawns a task that the response which it sends can cut.
-    pub fn spawn(work: impl Future<Output: Send> + Send + 'static) {
-        let task = Self::default();
-        let _ = task.0.set(tokio::spawn(CURRENT.scope(task.clone(), work)).abort_handle());
-    }
-
-    pub fn current() -> Option<Self> {
-        CURRENT.try_with(Clone::clone).ok()
-    }
-
-    pub fn cut(&self) {
-        self.0.get().inspect(|handle| handle.abort());
     }
 }

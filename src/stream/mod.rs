@@ -4,8 +4,10 @@ mod budget;
 mod control;
 mod recheck;
 mod stint;
+mod task;
 
 pub use budget::{Budget, Charge};
-pub use control::{Activity, Control, Ending, Task, ViewState};
+pub use control::{Activity, Control, Ending, ViewState};
 pub use recheck::Recheck;
 pub use stint::Stint;
+pub use task::Task;
