@@ -1,6 +1,6 @@
 //! What a scenario works with: its cluster, its sizes and the figures that it has recorded.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use anyhow::Result;
 use testbed::Client;
@@ -17,6 +17,10 @@ pub struct Lab<'a> {
     pub admin: Client,
     /// Starts the name, and is the label, of everything cluster-scoped that this scenario creates.
     pub id: String,
+    /// What tenants get for a type of which they may read nothing.
+    pub unreadable: Cell<&'static str>,
+    /// The name of the third side, if there is one.
+    pub yardstick: Cell<Option<&'static str>>,
     setting: RefCell<String>,
     rows: RefCell<Vec<Row>>,
 }
@@ -24,7 +28,8 @@ pub struct Lab<'a> {
 impl<'a> Lab<'a> {
     pub fn new(site: &'a Site, options: &'a Options) -> Self {
         let id = format!("loadtest-{:06x}", fastrand::u32(..1 << 24));
-        Self { site, options, admin: site.admin(), id, setting: RefCell::default(), rows: RefCell::default() }
+        let (yardstick, setting, rows) = Default::default();
+        Self { site, options, admin: site.admin(), id, unreadable: Cell::new("forbidden"), yardstick, setting, rows }
     }
 
     pub fn size<T>(&self, full: T, tiny: T) -> T {
@@ -76,6 +81,6 @@ impl<'a> Lab<'a> {
         for row in &mut rows {
             row.met = row.meets_target().filter(|_| judged);
         }
-        Outcome { name, setting: self.setting.into_inner(), rows, failure }
+        Outcome { name, yardstick: self.yardstick.get(), setting: self.setting.into_inner(), rows, failure }
     }
 }

@@ -17,6 +17,7 @@ mod site;
 mod tenants;
 mod usage;
 mod watchers;
+mod yardsticks;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -35,9 +36,18 @@ use crate::site::Site;
 /// For each run of a scenario, set-up included. Far more than any needs.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
+/// The proxy's, so that the bare server is measured with the same.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
-    match run_all(Options::parse()).await {
+    let options = Options::parse();
+    let outcome = match &options.bare_server {
+        Some(orders) => yardsticks::bare_server::serve(orders).await,
+        None => run_all(options).await,
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -15,7 +15,7 @@ pub struct Options {
     #[arg(long)]
     pub list: bool,
     /// The tenantmux binary to run in front of a control plane on loopback
-    #[arg(long, value_name = "FILE", required_unless_present_any = ["list", "server"], conflicts_with = "server")]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["list", "server", "bare_server"], conflicts_with = "server")]
     pub proxy_bin: Option<PathBuf>,
     /// Runs of each scenario; figures are their medians [default: 3, or 1 when tiny]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100))]
@@ -31,6 +31,9 @@ pub struct Options {
     /// The folder for results.json, results.md and the plots
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     pub out: PathBuf,
+    /// How the tool starts itself as the bare server
+    #[arg(long, hide = true)]
+    pub bare_server: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Your own cluster (this puts real load on it)")]
     pub cluster: Option<ClusterOptions>,
 }
@@ -79,4 +82,7 @@ pub enum Route {
     Direct,
     /// Tenants talk to the proxy
     Proxy,
+    /// Tenants talk to another program, which stands where the proxy would
+    #[value(skip)]
+    Yardstick,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use testbed::{Client, Reply, Request};
+use testbed::{Client, Reply};
 
 use crate::progress::Progress;
 
@@ -29,13 +29,6 @@ pub async fn bulk<T>(what: &str, count: usize, call: impl AsyncFn(usize) -> Resu
     let mut progress = Progress::new(what, count);
     let results = stream::iter(0..count).map(|index| call(index)).buffered(BULK_CONCURRENCY);
     results.enumerate().map(|(done, result)| result.inspect(|_| progress.reached(done + 1))).try_collect().await
-}
-
-/// Sends a request that must succeed, and says how many milliseconds it took to the last byte.
-pub async fn timed(request: Request) -> Result<(Reply, f64)> {
-    let sent = Instant::now();
-    let reply = request.send().await?.ok()?;
-    Ok((reply, millis_between(sent, Instant::now())))
 }
 
 /// A GET that must succeed, after the retries that client-go would make.

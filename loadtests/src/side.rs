@@ -52,8 +52,8 @@ impl Mark {
 }
 
 impl<'a> Side<'a> {
-    pub async fn open(lab: &'a Lab<'a>, route: Route) -> Result<Self> {
-        Ok(Self { route, lab, front: lab.site.front(route).await?, api_server_meter: lab.site.api_server_meter()? })
+    pub fn new(lab: &'a Lab<'a>, route: Route, front: Front) -> Result<Self> {
+        Ok(Self { route, lab, front, api_server_meter: lab.site.api_server_meter()? })
     }
 
     pub fn is_proxy(&self) -> bool {
@@ -76,11 +76,20 @@ impl<'a> Side<'a> {
 
     /// The proxy caches each encoding on its own.
     pub async fn warm_in(&self, encoding: &str, tenant: &Tenant, kinds: &[Kind]) -> Result<()> {
+        self.warm_collections(encoding, tenant, kinds.iter().map(|kind| kind.path(&tenant.namespace))).await
+    }
+
+    pub async fn warm_collections(
+        &self,
+        encoding: &str,
+        tenant: &Tenant,
+        collections: impl IntoIterator<Item = String>,
+    ) -> Result<()> {
         let client = self.client(tenant);
-        for kind in kinds {
-            let target = format!("{}?resourceVersion=0&fieldSelector=metadata.name=none", kind.path(&tenant.namespace));
+        for collection in collections.into_iter().filter(|_| self.route != Route::Yardstick) {
+            let target = format!("{collection}?resourceVersion=0&fieldSelector=metadata.name=none");
             let limit = Duration::from_secs(self.lab.size(300, 60));
-            eventually_within(limit, &format!("{} to be cached", kind.resource), || async {
+            eventually_within(limit, &format!("{collection} to be cached"), || async {
                 let reply = client.get(&target).accept(encoding).send().await?.ok()?;
                 let source = reply.header(SOURCE_HEADER).unwrap_or("a forwarded request");
                 ensure!(!self.is_proxy() || source == "memory", "the proxy answered from {source}");
@@ -114,19 +123,23 @@ impl<'a> Side<'a> {
 
     /// Records something that the tenant sees, such as a latency.
     pub fn record(&self, figure: &Figure, value: f64) {
-        self.lab.update_row(figure, |row| if self.is_proxy() { row.proxy.push(value) } else { row.direct.push(value) });
+        self.lab.update_row(figure, |row| match self.route {
+            Route::Direct => row.direct.push(value),
+            Route::Proxy => row.proxy.push(value),
+            Route::Yardstick => row.yardstick.push(value),
+        });
     }
 
     /// Records something that each process spends.
     pub fn record_cost(&self, figure: &Figure, cost: Split) {
-        self.lab.update_row(figure, |row| {
-            if self.is_proxy() {
+        self.lab.update_row(figure, |row| match self.route {
+            Route::Direct => row.direct.push(cost.api_server),
+            Route::Proxy => {
                 row.proxy.push(cost.proxy);
                 row.api_server_behind_proxy.push(cost.api_server);
                 row.sum.push(cost.proxy + cost.api_server);
-            } else {
-                row.direct.push(cost.api_server);
             }
+            Route::Yardstick => row.yardstick.push(cost.proxy),
         });
     }
 

@@ -4,17 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use testbed::{Client, ControlPlane, Endpoint, Proxy};
+use testbed::{Client, ControlPlane, Endpoint, Proxy, RunningTool};
 
-use crate::options::{ClusterOptions, Options, Route, Scale};
+use crate::options::{ClusterOptions, Options, Scale};
 use crate::usage::Meter;
 
 /// The benchmark measures cost, so no limit may refuse its load.
-const PROXY_CONFIG: &str = "
-defaults:
-  limits: {watches: 1000000, requestsPerSecond: 1000000, burst: 1000000, concurrentLists: 100000, bufferedBytes: 4Gi}
-cache: {maxBytes: 8Gi}
-";
+const LIMITS: &str =
+    "{watches: 1000000, requestsPerSecond: 1000000, burst: 1000000, concurrentLists: 100000, bufferedBytes: 4Gi}";
 
 pub enum Site {
     Loopback { cluster: Box<ControlPlane>, proxy_bin: PathBuf },
@@ -27,6 +24,19 @@ pub struct Front {
     pub proxy_meter: Meter,
     /// A proxy that was started for this run.
     pub started: Option<Proxy>,
+    /// A yardstick's program, which ends with the run.
+    _yardstick: Option<RunningTool>,
+}
+
+impl Front {
+    fn new(endpoint: Endpoint, proxy_meter: Meter) -> Self {
+        Self { endpoint, proxy_meter, started: None, _yardstick: None }
+    }
+
+    pub fn of_yardstick(endpoint: Endpoint, program: RunningTool) -> Self {
+        let front = Self::new(endpoint, Meter::Process(program.process.pid()));
+        Self { _yardstick: Some(program), ..front }
+    }
 }
 
 impl Site {
@@ -85,16 +95,22 @@ impl Site {
         })
     }
 
-    pub async fn front(&self, route: Route) -> Result<Front> {
-        Ok(match (route, self) {
-            (Route::Direct, _) => Front { endpoint: self.server(), proxy_meter: Meter::Missing, started: None },
-            (Route::Proxy, Self::Loopback { cluster, proxy_bin }) => {
-                let proxy = Proxy::builder(proxy_bin).config(PROXY_CONFIG).quiet().start(cluster).await?;
-                Front { endpoint: proxy.endpoint(), proxy_meter: Meter::Process(proxy.pid()), started: Some(proxy) }
+    pub fn no_front(&self) -> Front {
+        Front::new(self.server(), Meter::Missing)
+    }
+
+    /// `unreadable` is the tenants' setting of that name, for a proxy that this tool starts.
+    pub async fn proxy(&self, unreadable: &str) -> Result<Front> {
+        Ok(match self {
+            Self::Loopback { cluster, proxy_bin } => {
+                let config =
+                    format!("defaults: {{limits: {LIMITS}, unreadable: {unreadable}}}\ncache: {{maxBytes: 8Gi}}\n");
+                let proxy = Proxy::builder(proxy_bin).config(&config).quiet().start(cluster).await?;
+                let front = Front::new(proxy.endpoint(), Meter::Process(proxy.pid()));
+                Front { started: Some(proxy), ..front }
             }
-            (Route::Proxy, Self::Remote { proxy, proxy_pid, .. }) => {
-                let proxy_meter = proxy_pid.map_or(Meter::Missing, Meter::Process);
-                Front { endpoint: proxy.clone(), proxy_meter, started: None }
+            Self::Remote { proxy, proxy_pid, .. } => {
+                Front::new(proxy.clone(), proxy_pid.map_or(Meter::Missing, Meter::Process))
             }
         })
     }

@@ -15,8 +15,10 @@ pub enum Target {
     AtMostTimes(f64),
     /// The proxy's figure is below the direct one.
     Lower,
-    /// The proxy's figure exceeds the direct one by no more than this.
-    AtMostAdded(f64),
+    /// The proxy's figure is below the yardstick's.
+    BelowYardstick,
+    /// As `TimesLess`, or else at most this many times the yardstick's figure.
+    TimesLessOrNearYardstick(f64, f64),
     AtMost(f64),
 }
 
@@ -85,14 +87,15 @@ pub struct Row {
     pub proxy: Series,
     pub api_server_behind_proxy: Series,
     pub sum: Series,
+    pub yardstick: Series,
     /// `None` without a target, or without a full-size measurement of it.
     pub met: Option<bool>,
 }
 
 impl Row {
     pub fn new(figure: Figure) -> Self {
-        let [direct, proxy, api_server_behind_proxy, sum] = Default::default();
-        Self { figure, direct, proxy, api_server_behind_proxy, sum, met: None }
+        let [direct, proxy, api_server_behind_proxy, sum, yardstick] = Default::default();
+        Self { figure, direct, proxy, api_server_behind_proxy, sum, yardstick, met: None }
     }
 
     pub fn meets_target(&self) -> Option<bool> {
@@ -102,7 +105,10 @@ impl Row {
             Target::ApiServerTimesLess(times) => direct - times * self.api_server_behind_proxy.median(),
             Target::AtMostTimes(times) => times * direct - proxy,
             Target::Lower => direct - proxy,
-            Target::AtMostAdded(limit) => direct + limit - proxy,
+            Target::BelowYardstick => self.yardstick.median() - proxy,
+            Target::TimesLessOrNearYardstick(times, near) => {
+                (direct - times * proxy).max(near * self.yardstick.median() - proxy)
+            }
             Target::AtMost(limit) => limit - proxy,
         };
         (!margin.is_nan()).then_some(margin >= 0.0)
@@ -118,9 +124,6 @@ impl Row {
         };
         match self.figure.target {
             Some(Target::ApiServerTimesLess(_)) => ratio(self.api_server_behind_proxy.median()),
-            Some(Target::AtMostAdded(_)) if (proxy - direct).is_finite() => {
-                format!("{} {} added", Number(proxy - direct), self.figure.unit)
-            }
             Some(Target::AtMost(_)) => String::new(),
             _ => ratio(proxy),
         }
@@ -134,7 +137,10 @@ impl Row {
             Some(Target::ApiServerTimesLess(times)) => format!("{times}× less for the API server"),
             Some(Target::AtMostTimes(times)) => format!("at most {times}× as much"),
             Some(Target::Lower) => "lower".to_owned(),
-            Some(Target::AtMostAdded(limit)) => format!("at most {limit} {unit} added"),
+            Some(Target::BelowYardstick) => "below the yardstick".to_owned(),
+            Some(Target::TimesLessOrNearYardstick(times, near)) => {
+                format!("{times}× less, or at most {near}× the yardstick")
+            }
             Some(Target::AtMost(limit)) => format!("at most {limit} {unit}"),
         };
         format!("{target}: {}", self.met.map_or("not judged", |met| if met { "met" } else { "**missed**" }))
@@ -177,7 +183,12 @@ mod tests {
         assert_eq!(row(Target::TimesLess(6.0), &[60.0, 1.0, 70.0], &[10.0, 99.0, 9.0]).meets_target(), Some(true));
         assert_eq!(row(Target::TimesLess(6.0), &[59.0], &[10.0]).meets_target(), Some(false));
         assert_eq!(row(Target::TimesLess(6.0), &[], &[10.0]).meets_target(), None);
-        assert_eq!(row(Target::AtMostAdded(0.5), &[1.0], &[1.6]).meets_target(), Some(false));
+        assert_eq!(row(Target::BelowYardstick, &[1.0], &[1.6]).meets_target(), None);
+        let beside = |yardstick| {
+            let row = row(Target::TimesLessOrNearYardstick(2.5, 1.1), &[20.0], &[10.0]);
+            Row { yardstick: Series(vec![yardstick]), ..row }.meets_target()
+        };
+        assert_eq!([beside(9.5), beside(9.0)], [Some(true), Some(false)]);
         assert_eq!(row(Target::AtMost(50.0), &[], &[20.0, 70.0]).meets_target(), Some(true));
         assert_eq!(row(Target::ApiServerTimesLess(10.0), &[100.0], &[1.0]).meets_target(), None);
     }

@@ -52,21 +52,26 @@ impl Report {
         if self.scale == Scale::Tiny {
             text += "This was a tiny run, which checks correctness only: its figures mean nothing.\n";
         }
-        for Outcome { name, setting, rows, failure } in &self.scenarios {
+        for Outcome { name, setting, yardstick, rows, failure } in &self.scenarios {
             let _ = write!(text, "\n### {name}\n\n{setting}\n\n");
             if let Some(failure) = failure {
                 let _ = write!(text, "**Failed:**\n\n    {}\n\n", failure.replace('\n', "\n    "));
             }
-            text += "| Figure | Direct | Proxy | API server behind it | Sum | Against direct | Target |\n";
-            text += "|---|--:|--:|--:|--:|--:|---|\n";
+            let (heading, rule) = yardstick.map(|name| (format!(" Yardstick: {name} |"), "--:|")).unwrap_or_default();
+            let _ = writeln!(
+                text,
+                "| Figure | Direct | Proxy |{heading} API server behind it | Sum | Against direct | Target |"
+            );
+            let _ = writeln!(text, "|---|--:|--:|{rule}--:|--:|--:|---|");
             for row in rows {
                 let Figure { name, unit, .. } = &row.figure;
                 let [direct, proxy, behind, sum] =
                     [&row.direct, &row.proxy, &row.api_server_behind_proxy, &row.sum].map(|runs| Number(runs.median()));
                 let (comparison, verdict) = (row.comparison(), row.verdict());
+                let other = yardstick.map(|_| format!(" {} |", Number(row.yardstick.median()))).unwrap_or_default();
                 let _ = writeln!(
                     text,
-                    "| {name} ({unit}) | {direct} | {proxy} | {behind} | {sum} | {comparison} | {verdict} |"
+                    "| {name} ({unit}) | {direct} | {proxy} |{other} {behind} | {sum} | {comparison} | {verdict} |"
                 );
             }
         }

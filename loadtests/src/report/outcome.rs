@@ -8,6 +8,8 @@ use super::figure::Row;
 pub struct Outcome {
     pub name: &'static str,
     pub setting: String,
+    /// The program that was measured in the proxy's place.
+    pub yardstick: Option<&'static str>,
     pub rows: Vec<Row>,
     pub failure: Option<String>,
 }

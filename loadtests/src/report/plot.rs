@@ -24,7 +24,7 @@ pub fn render(outcome: &Outcome) -> String {
         "Bars and figures are medians, and dots are runs. Shorter is better.",
     );
     for row in &outcome.rows {
-        y = draw_row(&mut body, row, y + 1.6 * LINE);
+        y = draw_row(&mut body, row, outcome.yardstick.unwrap_or_default(), y + 1.6 * LINE);
     }
     let height = y + LINE;
     format!(
@@ -38,11 +38,12 @@ pub fn render(outcome: &Outcome) -> String {
 }
 
 /// Draws from the line at `y`, and returns the last line that it used.
-fn draw_row(svg: &mut String, row: &Row, mut y: f64) -> f64 {
+fn draw_row(svg: &mut String, row: &Row, yardstick: &str, mut y: f64) -> f64 {
     label(svg, MARGIN, y, r#"font-weight="bold""#, &format!("{} ({})", row.figure.name, row.figure.unit));
-    let bars: [(&str, &str, &Series); 4] = [
+    let bars: [(&str, &str, &Series); 5] = [
         ("direct", "#9aa0a6", &row.direct),
         ("proxy", "#3b7dd8", &row.proxy),
+        (yardstick, "#e0a040", &row.yardstick),
         ("API server behind it", "#c9ccd1", &row.api_server_behind_proxy),
         ("sum", "#a8c7f0", &row.sum),
     ];

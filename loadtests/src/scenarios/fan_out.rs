@@ -3,7 +3,7 @@
 use std::slice;
 
 use anyhow::Result;
-use testbed::PROTOBUF;
+use testbed::{ControlPlane, PROTOBUF};
 
 use crate::lab::Lab;
 use crate::ledger::Ledger;
@@ -11,10 +11,11 @@ use crate::objects::CONFIG_MAPS;
 use crate::report::{Figure, Target, percentile};
 use crate::side::JSON;
 use crate::watchers::{Plan, Watchers};
+use crate::yardsticks::bare_server;
 
 /// Writes go to this many objects in turn, so that two in flight never conflict.
 const OBJECTS: usize = 20;
-const SHARED_TARGETS: [Option<Target>; 2] = [Some(Target::TimesLess(6.0)), Some(Target::Lower)];
+const SHARED_TARGETS: [Option<Target>; 2] = [Some(Target::TimesLess(8.0)), Some(Target::Lower)];
 
 pub async fn shared(lab: &Lab<'_>) -> Result<()> {
     fan_out(lab, JSON, lab.size(100, 3), 10, SHARED_TARGETS).await
@@ -25,7 +26,7 @@ pub async fn shared_in_protobuf(lab: &Lab<'_>) -> Result<()> {
 }
 
 pub async fn single(lab: &Lab<'_>) -> Result<()> {
-    fan_out(lab, JSON, lab.size(1000, 10), 1, [None, None]).await
+    fan_out(lab, JSON, lab.size(1000, 10), 1, [Some(Target::TimesLessOrNearYardstick(2.5, 1.1)), None]).await
 }
 
 async fn fan_out(
@@ -46,7 +47,13 @@ async fn fan_out(
     ));
     let [cpu_target, latency_target] = targets;
 
-    lab.compare(async |side| {
+    let bare_server = async |cluster: &ControlPlane| {
+        let watch =
+            format!("{}?watch=1&resourceVersion={}", CONFIG_MAPS.path(&tenant.namespace), lab.revision().await?);
+        bare_server::start(cluster, watch, encoding).await
+    };
+
+    lab.compare_with("a bare server", bare_server, async |side| {
         side.warm_in(encoding, &tenant, plan.kinds).await?;
         let unwatched = Ledger::open(lab).await?;
         let before = side.quiet_mark().await?;

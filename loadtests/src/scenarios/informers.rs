@@ -83,10 +83,17 @@ pub async fn client_cost(lab: &Lab<'_>) -> Result<()> {
         let dir = scratch_dir("informer")?;
         side.endpoint().write_kubeconfig(&dir.path().join("kubeconfig"), Credential::Token(&tenant.token), None)?;
         side.quiet_mark().await?;
-        let cost = run_informer(dir.path()).await?;
-        ensure!(cost.objects == pods, "the informer has {} Pods, not {pods}", cost.objects);
-        side.record(&Figure::new("The informer's CPU", "ms"), cost.cpu_seconds * 1e3);
-        side.record(&Figure::new("Time to sync", "ms"), cost.sync_seconds * 1e3);
+        let (mut cpu, mut time) = (Vec::new(), Vec::new());
+        // One sync is so short that a single garbage collection shows in it.
+        for _ in 0..lab.size(5, 1) {
+            let cost = run_informer(dir.path()).await?;
+            ensure!(cost.objects == pods, "the informer has {} Pods, not {pods}", cost.objects);
+            cpu.push(cost.cpu_seconds * 1e3);
+            time.push(cost.sync_seconds * 1e3);
+        }
+        let figure = |name: &str, times| Figure::new(name, "ms").target(Target::AtMostTimes(times));
+        side.record(&figure("The informer's CPU", 1.1), percentile(&mut cpu, 50));
+        side.record(&figure("Time to sync", 1.0), percentile(&mut time, 50));
         Ok(())
     })
     .await

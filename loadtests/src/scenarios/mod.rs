@@ -1,5 +1,6 @@
 //! The scenarios. Each sets up its tenants and objects once, then measures each run on each side.
 
+mod argo_relist;
 mod cache_memory;
 mod fan_out;
 mod forwarded;
@@ -15,12 +16,10 @@ mod wide_reads;
 
 use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
-use testbed::PROTOBUF;
 
 use crate::lab::Lab;
 use crate::options::{Options, Route};
 use crate::progress::say;
-use crate::side::JSON;
 
 type Run = for<'a> fn(&'a Lab<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -72,11 +71,7 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("forwarded", "the latency added to GET and PATCH", |lab| Box::pin(forwarded::run(lab))),
     Scenario::new("capacity", "very many watches on one replica", |lab| Box::pin(many_watches::capacity(lab)))
         .proxy_only(),
-    Scenario::new("cache-memory", "very many cached objects", |lab| Box::pin(cache_memory::run(lab, JSON)))
-        .proxy_only()
-        .loopback_only()
-        .api_server_flags(NO_WATCH_CACHE),
-    Scenario::new("cache-memory-protobuf", "the same in protobuf", |lab| Box::pin(cache_memory::run(lab, PROTOBUF)))
+    Scenario::new("cache-memory", "very many cached objects", |lab| Box::pin(cache_memory::run(lab)))
         .proxy_only()
         .loopback_only()
         .api_server_flags(NO_WATCH_CACHE),
@@ -87,6 +82,8 @@ pub const ALL: &[Scenario] = &[
     Scenario::new("informer-storm", "informers start at once", |lab| Box::pin(informers::storm(lab))),
     Scenario::new("merged-reads", "consistent lists across namespaces", |lab| Box::pin(merged_reads::run(lab))),
     Scenario::new("wide-reads", "real clients' reads of many namespaces", |lab| Box::pin(wide_reads::run(lab))),
+    Scenario::new("argo-relist", "Argo CD lists every type again", |lab| Box::pin(argo_relist::run(lab)))
+        .loopback_only(),
     Scenario::new("event-scaling", "an event's cost as other watches grow", |lab| Box::pin(fan_out::scaling(lab))),
     Scenario::new("list-scaling", "a list's cost as other tenants' objects grow", |lab| Box::pin(lists::scaling(lab))),
     Scenario::new("informer-cost", "what a sync costs a client-go informer", |lab| {

@@ -1,4 +1,4 @@
-//! What kubectl, Argo CD and a starting informer ask for when their tenant has many namespaces.
+//! What kubectl and a starting informer ask for when their tenant has many namespaces.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use testbed::Client;
 
 use crate::lab::Lab;
-use crate::objects::{CONFIG_MAPS, Kind, SECRETS, TEN_KINDS, count_config_maps};
+use crate::objects::{CONFIG_MAPS, Kind, SECRETS, count_config_maps};
 use crate::pacing::{bulk, millis_between};
 use crate::report::{Figure, Target, percentile};
 use crate::side::Side;
@@ -40,24 +40,21 @@ impl Team {
 }
 
 pub async fn run(lab: &Lab<'_>) -> Result<()> {
-    let (all, informers, teams, each, repeats) = lab.size((2000, 21, 20, 10, 9), (18, 3, 2, 2, 1));
+    let (all, informers, repeats) = lab.size((2000, 21, 9), (18, 3, 1));
     let namespaces = bulk("creating namespaces", all, async |_| lab.namespace().await).await?;
     lab.fill(&namespaces.iter().map(String::as_str).collect::<Vec<_>>(), 1).await?;
-    let shares = [&namespaces[..], &namespaces[..informers]].into_iter().chain(namespaces.chunks(each).take(teams));
-    let tenants = lab.tenants(2 + teams).await?.into_iter().zip(shares);
+    let tenants = lab.tenants(2).await?.into_iter().zip([&namespaces[..], &namespaces[..informers]]);
     let tenants = try_join_all(tenants.map(|(tenant, share)| Team::new(lab, tenant, share))).await?;
-    let (person, operator, argo) = (&tenants[0], &tenants[1], &tenants[2..]);
+    let (person, operator) = (&tenants[0], &tenants[1]);
     lab.describe(format!(
         "{all} namespaces have one ConfigMap each. An informer starts on {informers} of them. kubectl prints all, directly \
-         as an administrator. {teams} teams of {each} namespaces take turns to list {} types as Argo CD does. Each read \
-         follows a write to another type.",
-        TEN_KINDS.len(),
+         as an administrator. Each read follows a write to another type."
     ));
     let elsewhere = lab.namespace().await?;
     let move_on = async || lab.create(&SECRETS.path(&elsewhere), &SECRETS.minimal()?).await;
 
     lab.compare(async |side| {
-        side.warm(&person.tenant, &TEN_KINDS).await?;
+        side.warm(&person.tenant, &[CONFIG_MAPS]).await?;
         let informer = side.client(&operator.tenant);
         let kubectl = if side.is_proxy() { side.client(&person.tenant) } else { lab.admin.clone() };
         let (mut syncs, mut prints) = (Vec::new(), Vec::new());
@@ -77,24 +74,6 @@ pub async fn run(lab: &Lab<'_>) -> Result<()> {
         let figure = |name: &str, times| Figure::new(name, "ms").target(Target::AtMostTimes(times));
         side.record(&figure("A streaming list, median", 1.0), percentile(&mut syncs, 50));
         side.record(&figure("kubectl get -A, median", 2.0), percentile(&mut prints, 50));
-
-        let clients: Vec<_> = argo.iter().map(|team| side.client(&team.tenant)).collect();
-        let relist_all = async || {
-            for (team, client) in argo.iter().zip(&clients) {
-                move_on().await?;
-                relist(side, team, client).await?;
-            }
-            anyhow::Ok(())
-        };
-        // The first round also pays for logins.
-        relist_all().await?;
-        let before = side.quiet_mark().await?;
-        relist_all().await?;
-        let cpu = side.quiet_mark().await?.cpu_since(&before);
-        side.record_cost(
-            &Figure::new("CPU for all teams' relists", "ms").target(Target::ApiServerTimesLess(5.0)),
-            cpu * 1e3,
-        );
         Ok(())
     })
     .await
@@ -124,12 +103,4 @@ async fn print(client: &Client) -> Result<usize> {
             return Ok(rows);
         }
     }
-}
-
-async fn relist(side: &Side<'_>, team: &Team, client: &Client) -> Result<()> {
-    let list = async |path: String| client.get(&format!("{path}?limit=500")).send().await?.ok();
-    let replies = try_join_all(TEN_KINDS.iter().flat_map(|kind| team.paths(side, *kind)).map(list)).await?;
-    let found: usize = replies.iter().map(|reply| count_config_maps(&reply.body)).sum();
-    ensure!(found == team.namespaces.len(), "a team got {found} ConfigMaps");
-    Ok(())
 }

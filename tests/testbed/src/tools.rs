@@ -31,7 +31,7 @@ impl Variant {
     }
 }
 
-/// A run of kubectl or helm with a home folder of its own, so that it shares no cache and reads no user's settings.
+/// A run of a program such as kubectl or helm, with a home folder of its own, so that it shares no cache and reads no user's settings.
 #[must_use]
 pub struct Tool {
     command: Command,
@@ -39,7 +39,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub(crate) fn new(program: &Path, kubeconfig: &Path) -> Self {
+    pub fn new(program: &Path, kubeconfig: &Path) -> Self {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("KUBECONFIG", kubeconfig);
         Self { command, input: String::new() }
