@@ -8,12 +8,13 @@ use super::{
     Access,
     grant::{Basis, Grant, Terms, Viewed},
     question::{Elsewhere, Question},
-    reviews::request_for,
+    reviews::requests_for,
     views::{Standing, View, Views},
 };
 use crate::{
-    api::{Attributes, Identity, Status},
-    rbac::Share,
+    api::{Attributes, Identity, Status, TypeKey},
+    feed::Scope,
+    rbac::{Criterion, Share},
 };
 
 impl Access {
@@ -69,7 +70,28 @@ impl Access {
     /// Whether a type that turned out not to exist would have been served, so that the caller should get 404.
     pub fn would_serve(&self, question: &Question) -> bool {
         let view = View::of(&self.world(), question);
-        view.answers_empty || !view.list.is_empty() || !view.watch.is_empty()
+        view.answers_empty
+            || !view.list.is_empty()
+            || !view.watch.is_empty()
+            || self.names_views(&question.identity, &question.kind.key)
+    }
+
+    /// Whether `identity` may have been granted a view of `kind`. It takes no look-up of the type.
+    pub fn names_views(&self, identity: &Identity, kind: &TypeKey) -> bool {
+        self.world.load().index.views_of(identity, kind).any(|name| Criterion::of_type(name, kind, false).is_ok())
+    }
+
+    /// The objects that the verb `tenantmux:view` lets the caller get. A right to list others does not add to them.
+    pub async fn decide_gets(&self, question: &Question) -> Result<Option<Scope>, Status> {
+        self.pulse.await_proof().await;
+        self.until_fresh().await?;
+        let world = self.world();
+        let criteria = question.criteria(&world.index, &question.settings(&world.config));
+        let mut share = Arc::new(Share::default().with_criteria(criteria));
+        if world.config.authorization.confirm {
+            share = self.reviews.confirmed_share(&world, question, "get", &share).await?;
+        }
+        Ok((!share.is_empty()).then(|| self.issuer.issue(share)))
     }
 
     /// The kept view. Only the first to ask computes it, on its own task.
@@ -120,13 +142,13 @@ impl Access {
         let share = served.share(verb).clone();
         if !share.is_empty() {
             self.canary.offer(&identity, || {
-                let parts = share.parts();
-                request_for(&world, &question, verb, parts[fastrand::usize(..parts.len())])
+                let mut requests = requests_for(&world, &question, verb, &share);
+                requests.swap_remove(fastrand::usize(..requests.len()))
             });
         }
         let server_allows = question.elsewhere.allows(verb) || world.index.allows(&identity, &request);
         let terms = Terms {
-            exact: server_allows && narrowing.is_none() && !share.is_empty(),
+            exact: server_allows && narrowing.is_none() && !share.is_empty() && share.criteria().is_none(),
             narrowed: narrowing.is_some(),
             listable: Arc::ptr_eq(&share, &served.list) || share.without(&served.list).is_empty(),
         };

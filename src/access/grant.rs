@@ -45,7 +45,7 @@ pub struct Terms {
     pub exact: bool,
     /// Whether the config, not RBAC, keeps objects out. Forwarding such a request would bring them back.
     pub narrowed: bool,
-    /// Whether the server lets the caller list every part of the scope.
+    /// Whether the caller may list all of the scope. The server lets it list the `parts`, but knows of no criteria.
     pub listable: bool,
 }
 

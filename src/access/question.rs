@@ -9,6 +9,7 @@ use crate::{
     api::{Attributes, Identity, ReadOptions, RequestInfo},
     config::{Config, NamespacePatterns, Unreadable},
     feed::ResourceType,
+    rbac::{Criteria, Index},
 };
 
 /// Who reads which part of which type. Equal questions have one view, whatever the UID and extras.
@@ -39,12 +40,18 @@ impl Elsewhere {
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Settings {
     pub narrowing: Option<NamespacePatterns>,
+    /// The same for the claims that a view of PersistentVolumes follows.
+    pub claims_narrowing: Option<NamespacePatterns>,
     pub wants_empty: bool,
 }
 
 impl Settings {
     pub fn admit(&self, namespace: &str) -> bool {
         self.narrowing.as_ref().is_none_or(|patterns| patterns.matches(namespace))
+    }
+
+    pub fn admit_claims(&self, namespace: &str) -> bool {
+        self.claims_narrowing.as_ref().is_none_or(|patterns| patterns.matches(namespace))
     }
 }
 
@@ -72,10 +79,21 @@ impl Question {
 
     pub(super) fn settings(&self, config: &Config) -> Settings {
         let tenant = config.tenant_of(self.identity.user(), self.identity.groups());
+        let narrowing_if = |applies| tenant.filter(|_| applies).and_then(|tenant| tenant.narrowing(self.user()));
         Settings {
-            narrowing: tenant.filter(|_| self.has_namespaces()).and_then(|tenant| tenant.narrowing(self.user())),
+            narrowing: narrowing_if(self.has_namespaces()),
+            claims_narrowing: narrowing_if(self.kind.key.is_volumes()),
             wants_empty: config.unreadable(tenant) == Unreadable::Empty,
         }
+    }
+
+    /// What the verb `tenantmux:view` adds.
+    pub(super) fn criteria(&self, index: &Index, settings: &Settings) -> Criteria {
+        if self.kind.namespaced {
+            return Criteria::default();
+        }
+        let narrowing = settings.narrowing.as_ref().or(settings.claims_narrowing.as_ref());
+        Criteria::granted(index, &self.identity, &self.kind.key, narrowing)
     }
 
     fn key(&self) -> impl Hash + Eq {

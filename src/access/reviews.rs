@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-pub(super) use self::reads::request_for;
+pub(super) use self::reads::requests_for;
 use super::{
     authorizers::Authorizers,
     outage::{Favoured, Outage, is_failure},

@@ -28,6 +28,10 @@ impl TypeKey {
         self.is("", "namespaces")
     }
 
+    pub fn is_volumes(&self) -> bool {
+        self.is("", "persistentvolumes")
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
     }

@@ -137,8 +137,14 @@ fn describe_share(share: &Value, namespaced: bool) -> String {
         (None, false) => "all".to_owned(),
     });
     let namespaces = share["namespaces"].as_object().into_iter().flatten();
-    let parts: Vec<_> =
-        everywhere.into_iter().chain(namespaces.map(|(name, names)| format!("{name}{}", only(names)))).collect();
+    let named = everywhere.into_iter().chain(namespaces.map(|(name, names)| format!("{name}{}", only(names))));
+    let views = &share["views"];
+    let labelled = items(&views["labels"]).map(|selector| format!("those with the labels {selector}"));
+    let claimed = views.get("claimedIn").map(|claims| match describe_share(claims, true).as_str() {
+        "nothing" => "those claimed where you may list claims, which is nowhere".to_owned(),
+        namespaces => format!("those claimed in {namespaces}"),
+    });
+    let parts: Vec<_> = named.chain(labelled).chain(claimed).collect();
     if parts.is_empty() { "nothing".to_owned() } else { parts.join(", ") }
 }
 
@@ -195,10 +201,27 @@ fn table(report: &Value) -> Result<String, fmt::Error> {
     }));
     if rows.len() > 1 {
         write!(out, "\n{}", columns(&rows)?)?;
-    } else {
+    }
+    let views = view_rows(access);
+    if views.len() > 1 {
+        write!(out, "\n{}", columns(&views)?)?;
+    } else if rows.len() == 1 {
         writeln!(out, "\nNo binding lets this user list or watch {}.", text(&report["resource"]))?;
     }
     Ok(out)
+}
+
+fn view_rows(access: &Value) -> Vec<Vec<String>> {
+    let rows = items(&access["views"]).map(|view| {
+        let cells = ["namespace", "binding", "role", "view"].map(|key| match (key, text(&view[key])) {
+            ("namespace", "") => "(cluster)".to_owned(),
+            (_, "") => "(none)".to_owned(),
+            (_, cell) => cell.to_owned(),
+        });
+        let served = view["voidBecause"].as_str().map_or("yes".to_owned(), |why| format!("no, because {why}"));
+        cells.into_iter().chain([served]).collect()
+    });
+    [["NAMESPACE", "BINDING", "ROLE", "VIEW", "SERVED"].map(str::to_owned).to_vec()].into_iter().chain(rows).collect()
 }
 
 fn columns(rows: &[Vec<String>]) -> Result<String, fmt::Error> {

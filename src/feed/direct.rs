@@ -1,15 +1,17 @@
 //! Reading a scope straight from the API server, for what a feed cannot answer or cannot prove in time.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
 use super::{
-    Feed, Feeds, Listing, Object, Page, ResourceType, Scope,
+    Feed, Feeds, Filter, Listing, Object, Page, ResourceType, Scope,
+    filter::steps_of_criteria,
+    queries,
     wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
-    api::{ContinueToken, IncludeObject, ReadOptions, Status, escape},
+    api::{ContinueToken, ReadOptions, Status, escape},
     stream::{Budget, Charge, Stint},
     upstream::{Lane, Mandate, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
@@ -17,6 +19,9 @@ use crate::{
 /// The server's own limit for a request.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
+/// In microseconds of the server's CPU.
+const PAGE_COST: usize = 10_000;
+const PAGE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct DirectRead<'a> {
     pub kind: &'a ResourceType,
@@ -25,7 +30,7 @@ pub struct DirectRead<'a> {
     pub mandate: Option<&'a Mandate>,
     /// Whether to list the whole type and keep the scope's objects, which only the proxy may.
     pub at_once: bool,
-    /// Its selectors, and parameters that the proxy does not know, are left to the server.
+    /// Its selectors, and parameters that the proxy does not know, are left to the server, unless the scope has criteria.
     pub options: &'a ReadOptions,
     pub page: Page<'a>,
     pub as_table: bool,
@@ -94,6 +99,7 @@ impl Feeds {
             stint: Stint::new(read.budget),
             listing: Listing { revision: read.page.revision.unwrap_or(0), ..Listing::default() },
             denials: Vec::new(),
+            filter: Filter::default(),
             read,
         };
         within(READ_TIMEOUT, reader.read_all()).await?;
@@ -109,6 +115,8 @@ struct Reader<'a> {
     stint: Stint<'a>,
     listing: Listing,
     denials: Vec<Denial>,
+    /// The selectors that are not left to the server.
+    filter: Filter,
 }
 
 impl Reader<'_> {
@@ -122,6 +130,25 @@ impl Reader<'_> {
     }
 
     async fn read_all(&mut self) -> Result<(), DirectError> {
+        let DirectRead { kind, scope, options, as_table, .. } = self.read;
+        if scope.criteria().is_some() {
+            self.filter = Filter::new(kind, options).map_err(Status::bad_request)?;
+            for query in queries::covering(scope, options, &self.filter, as_table) {
+                self.read_part("", "", &query).await?;
+            }
+        } else {
+            self.read_parts().await?;
+        }
+        let limit = self.wanted() - 1;
+        let objects = &mut self.listing.objects;
+        objects.sort_by(|left, right| left.key.cmp(&right.key));
+        objects.dedup_by(|left, right| left.key == right.key);
+        self.listing.has_more = objects.len() > limit;
+        objects.truncate(limit);
+        Ok(())
+    }
+
+    async fn read_parts(&mut self) -> Result<(), DirectError> {
         let mut parts = self.read.scope.parts();
         let are_many_names = parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty());
         if self.read.mandate.is_none() && (self.read.at_once || are_many_names) {
@@ -135,23 +162,18 @@ impl Reader<'_> {
             if found_in_order >= self.wanted() {
                 break;
             }
-            match self.read_part(namespace, name).await {
+            let query = queries::of_part(self.read.options, name, self.read.as_table);
+            match self.read_part(namespace, name, &query).await {
                 Err(DirectError::Denied(status)) if !namespace.is_empty() && self.denials.len() + 1 < parts.len() => {
                     self.denials.push(Denial { namespace: namespace.to_owned(), name: name.to_owned(), status });
                 }
                 found => found_in_order += found? * usize::from(!namespace.is_empty()),
             }
         }
-        let limit = self.wanted() - 1;
-        let objects = &mut self.listing.objects;
-        objects.sort_by(|left, right| left.key.cmp(&right.key));
-        objects.dedup_by(|left, right| left.key == right.key);
-        self.listing.has_more = objects.len() > limit;
-        objects.truncate(limit);
         Ok(())
     }
 
-    async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, DirectError> {
+    async fn read_part(&mut self, namespace: &str, name: &str, query: &str) -> Result<usize, DirectError> {
         let DirectRead { kind, scope, page, .. } = self.read;
         let after = page.after.unwrap_or_default();
         let prefix = if namespace.is_empty() { String::new() } else { format!("{namespace}/") };
@@ -163,7 +185,7 @@ impl Reader<'_> {
             _ if self.listing.revision == 0 => String::new(),
             _ => format!("&resourceVersionMatch=Exact&resourceVersion={}", self.listing.revision),
         };
-        let collection = self.collection(namespace, name);
+        let collection = format!("{}?limit={}{query}", kind.key.path(namespace), self.page_size(namespace));
         let mut found = 0;
         loop {
             let end = self.read_page(&format!("{collection}{start}"), &mut found).await?;
@@ -177,6 +199,10 @@ impl Reader<'_> {
             if end.next.is_empty() || found >= self.wanted() {
                 return Ok(found);
             }
+            // A small view can take a list of a large type, which the proxy's own account answers for.
+            while scope.criteria().is_some() && !self.read.budget.spend_upstream(PAGE_COST) {
+                tokio::time::sleep(PAGE_PAUSE).await;
+            }
             start = format!("&continue={}", escape(&end.next));
         }
     }
@@ -189,8 +215,10 @@ impl Reader<'_> {
         let (mut reader, mut buffer) = (PageReader::of_objects(kind, response)?, Charge::new(budget.clone()));
         while let Some(object) = reader.next().await?.transpose()? {
             buffer.set(reader.held_bytes());
-            self.stint.spend(Stint::steps_to_scan(object.size())).await;
-            if object.key() > page.after.unwrap_or_default() && scope.contains(object.namespace(), object.name()) {
+            self.stint
+                .spend(Stint::steps_to_scan(object.size()) + self.filter.steps() + steps_of_criteria(scope))
+                .await;
+            if object.key() > page.after.unwrap_or_default() && object.is_in(scope) && self.filter.matches(&object) {
                 self.keep(object)?;
                 *found += 1;
             }
@@ -198,12 +226,10 @@ impl Reader<'_> {
         Ok(reader.finish().await?)
     }
 
-    fn collection(&self, namespace: &str, name: &str) -> String {
-        let DirectRead { kind, scope, options, as_table, .. } = self.read;
+    fn page_size(&self, namespace: &str) -> usize {
         // Where most objects are filtered out here, small pages would only multiply the requests.
-        let is_filtered = namespace.is_empty() && !scope.is_everything();
-        let limit = if is_filtered { PAGE_SIZE + 1 } else { self.wanted().min(PAGE_SIZE + 1) };
-        format!("{}?limit={limit}{}", kind.key.path(namespace), selection(options, name, as_table))
+        let is_filtered = namespace.is_empty() && !self.read.scope.is_everything();
+        if is_filtered { PAGE_SIZE + 1 } else { self.wanted().min(PAGE_SIZE + 1) }
     }
 
     /// Shares the feed's copy where there is one, so that many readers of a large list do not hold it many times.
@@ -219,24 +245,6 @@ impl Reader<'_> {
         self.listing.objects.push(cached.unwrap_or_else(|| Arc::new(object)));
         Ok(())
     }
-}
-
-/// The parameters that select a caller's objects, each after an `&`. The proxy spells them itself.
-pub(super) fn selection(options: &ReadOptions, name: &str, as_table: bool) -> String {
-    let mut fields = options.fields.clone();
-    if !name.is_empty() && fields.required("metadata.name") != Some(name) {
-        fields.require("metadata.name", name);
-    }
-    let fields = fields.to_string();
-    // Rows always come with metadata, to be filtered by.
-    let include = if as_table && options.include_object == IncludeObject::Object { "Object" } else { "" };
-    let known = [("labelSelector", &*options.label_text), ("fieldSelector", &fields), ("includeObject", include)];
-    let known = known.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut query = String::new();
-    for (key, value) in known.chain(options.unknown.iter().map(|(key, value)| (&**key, &**value))) {
-        let _ = write!(query, "&{}={}", escape(key), escape(value));
-    }
-    query
 }
 
 /// Most errors of a read with the proxy's rights can name an object that is not the caller's.

@@ -31,6 +31,7 @@ pub(super) fn numbers(key: &TypeKey, path: &str) -> Option<Vec<u32>> {
         ("", "replicationcontrollers") => &[("status.replicas", &[3, 1])],
         ("", "namespaces") => &[("status.phase", &[3, 1])],
         ("", "nodes") => &[("spec.unschedulable", &[2, 4])],
+        ("", "persistentvolumes") => &[("spec.claimRef.namespace", &[2, 4, 2]), ("status.phase", &[3, 1])],
         ("batch", "jobs") => &[("status.succeeded", &[3, 5])],
         ("certificates.k8s.io", "certificatesigningrequests") => &[("spec.signerName", &[2, 7])],
         ("certificates.k8s.io", "clustertrustbundles") => &[("spec.signerName", &[2, 1])],

@@ -12,6 +12,7 @@ use crate::api::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
+    /// What a selector calls it. Empty for one that only the proxy reads.
     pub(super) label: String,
     /// Dotted paths into the object. The first with a value wins.
     paths: Vec<String>,
@@ -23,6 +24,10 @@ pub struct Field {
 impl Field {
     pub(super) fn at(path: &str) -> Self {
         Self::new(path, &[path], "")
+    }
+
+    pub(super) fn is_selectable(&self) -> bool {
+        !self.label.is_empty()
     }
 
     fn new(label: &str, paths: &[&str], unset: &'static str) -> Self {
@@ -90,6 +95,10 @@ pub(super) fn built_in_fields(key: &TypeKey) -> Vec<Field> {
         ("", "replicationcontrollers") => (vec![], vec![with_default("status.replicas", "0")]),
         ("", "namespaces") => (plain(&["status.phase"]), vec![]),
         ("", "nodes") => (vec![], vec![with_default("spec.unschedulable", "false")]),
+        // In the order that `Object::bound_in` expects.
+        ("", "persistentvolumes") => {
+            (vec![], ["status.phase", "spec.claimRef.namespace"].map(|path| Field::new("", &[path], "")).into())
+        }
         ("batch", "jobs") => (vec![], vec![Field::new("status.successful", &["status.succeeded"], "0")]),
         ("certificates.k8s.io", "certificatesigningrequests" | "clustertrustbundles") => {
             (plain(&["spec.signerName"]), vec![])

@@ -1,7 +1,10 @@
 //! A request's selectors, bound to a type.
 
-use super::{kind::ResourceType, object::Object};
-use crate::api::{LabelSelector, ReadOptions};
+use super::{fields::Field, kind::ResourceType, object::Object};
+use crate::{
+    api::{LabelSelector, ReadOptions},
+    rbac::Share,
+};
 
 /// Bounds what one test of one object costs.
 const MAX_TERMS: usize = 32;
@@ -32,12 +35,13 @@ impl Filter {
             return Err(format!("the proxy evaluates selectors of at most {MAX_TERMS} terms"));
         }
         // Among cluster-scoped types, only built-in ones with no fields of their own take this one.
-        let has_namespace = kind.namespaced || (kind.definition.is_none() && kind.fields.is_empty());
+        let has_namespace =
+            kind.namespaced || (kind.definition.is_none() && !kind.fields.iter().any(Field::is_selectable));
         let fields = options.fields.terms.iter().map(|term| {
             let source = match term.field.as_str() {
                 "metadata.name" => Some(Source::Name),
                 "metadata.namespace" => has_namespace.then_some(Source::Namespace),
-                label => kind.fields.iter().position(|field| field.label == label).map(Source::Field),
+                label => kind.fields.iter().position(|it| it.is_selectable() && it.label == label).map(Source::Field),
             };
             let source = source.ok_or_else(|| format!("field label not supported: {}", term.field))?;
             Ok((source, term.value.as_str().into(), term.equal))
@@ -52,7 +56,11 @@ impl Filter {
 
     /// Whether no change to an object can move it in or out.
     pub fn is_by_identity(&self) -> bool {
-        self.labels.is_empty() && self.fields.iter().all(|(source, ..)| !matches!(source, Source::Field(_)))
+        self.labels.is_empty() && !self.reads_fields()
+    }
+
+    pub(super) fn reads_fields(&self) -> bool {
+        self.fields.iter().any(|(source, ..)| matches!(source, Source::Field(_)))
     }
 
     /// Its memory beyond what is part of every watch's fixed cost. One term can list thousands of values.
@@ -76,4 +84,9 @@ impl Filter {
         };
         self.fields.iter().all(holds) && self.labels.matches(|key| object.label(key))
     }
+}
+
+/// What a share's criteria add to the cost of testing one object.
+pub(super) fn steps_of_criteria(share: &Share) -> usize {
+    share.criteria().map_or(0, |criteria| 4 * criteria.terms())
 }

@@ -27,6 +27,7 @@ mod probe;
 mod procession;
 #[cfg(any(test, fuzzing))]
 pub mod protobuf_checks;
+mod queries;
 mod registry;
 mod relay;
 mod room;
@@ -46,7 +47,7 @@ mod wire;
 
 pub use catalog::LookupError;
 pub use direct::{Denial, DirectError, DirectRead};
-pub use encode::{ListEncoder, Next, WatchEncoder};
+pub use encode::{ListEncoder, Next, WatchEncoder, encode_object};
 pub use fan_out::Watcher;
 pub use filter::Filter;
 pub use kind::ResourceType;
@@ -62,7 +63,7 @@ pub use subscription::{Seat, Subscription};
 #[cfg(test)]
 pub use {
     census::{METADATA, metadata_list},
-    event::Change,
+    event::{Change, SHOWS_STATE_LEFT},
     shared::COMPARISON,
     transition::OMITTED_CHANGE,
 };

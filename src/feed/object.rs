@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     api::Encoding,
+    rbac::Share,
     upstream::{UpstreamError, parse},
 };
 
@@ -102,6 +103,27 @@ impl Object {
     /// Whether selectors can be tested on it.
     pub(super) fn is_readable(&self) -> bool {
         self.labels.is_some()
+    }
+
+    /// Whether this version of the object is in `share`.
+    pub fn is_in(&self, share: &Share) -> bool {
+        share.contains(self.namespace(), self.name())
+            || share.criteria().is_some_and(|criteria| {
+                self.is_readable() && criteria.are_met(self.name(), |key| self.label(key), self.bound_in())
+            })
+    }
+
+    /// The namespace of a Bound PersistentVolume's claim. It means nothing for other types.
+    fn bound_in(&self) -> Option<&str> {
+        match &*self.fields {
+            [phase, namespace] if &**phase == "Bound" && !namespace.is_empty() => Some(namespace),
+            _ => None,
+        }
+    }
+
+    /// Whether no selector or criterion can tell the two versions apart.
+    pub(super) fn is_selected_like(&self, other: &Self) -> bool {
+        self.labels == other.labels && self.fields == other.fields
     }
 
     pub fn key(&self) -> &str {

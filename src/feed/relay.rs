@@ -10,14 +10,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Feeds, Filter, Presentation, ResourceType, Scope, Subscription, Watcher,
     context::Context,
-    direct::{DirectError, fit_for_caller, selection},
+    direct::{DirectError, fit_for_caller},
     event::{Before, Event},
     fan_out::{Delivery, Item, Subscriber},
     places::Place,
+    queries,
     wire::{self, Lines, TABLE, UpstreamEvent},
 };
 use crate::{
-    api::{Body, ReadOptions, escape},
+    api::{Body, ReadOptions, Status, escape},
     metrics::Raised,
     stream::{Budget, Ending, Stint},
     upstream::{Lane, Mandate, Refusal, UpstreamError, within},
@@ -57,12 +58,17 @@ impl Feeds {
             (None, [(only, _)]) if scope.everywhere().is_empty() => (&**only, ""),
             (None, _) => ("", ""),
         };
+        let selection = match (scope.criteria(), scope.as_selectors().as_deref()) {
+            (None, _) => queries::of_part(options, name, as_table),
+            // The server then says when an object enters or leaves, and shows only states that match.
+            (_, Some([selector])) => queries::within_selector(selector, options, as_table),
+            _ => return Err(Status::unavailable("only the proxy's cache can serve a watch of this view").into()),
+        };
         let from = if after == 0 { escape(&options.opaque_revision).to_string() } else { after.to_string() };
         let target = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={from}{}",
+            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={from}{selection}",
             kind.key.path(namespace),
             timeout.as_secs().max(1),
-            selection(options, name, as_table),
         );
         let context = self.context.clone();
         let opening =
@@ -113,7 +119,7 @@ impl Relay {
                 }
                 match wire::parse_event(&self.kind, *is_table, &line)? {
                     UpstreamEvent::Bookmark(revision) => subscriber.bookmark(revision),
-                    UpstreamEvent::Change(change, object) if self.scope.contains(object.namespace(), object.name()) => {
+                    UpstreamEvent::Change(change, object) if object.is_in(&self.scope) => {
                         let (revision, max_backlog) =
                             (object.revision, self.context.config.load().cache.watch_backlog_bytes);
                         let delivery =

@@ -82,9 +82,7 @@ impl Rounds {
 
     /// A census that covers `share`, from after this call began. `None` if it is too dear, or fails.
     pub async fn census(self: &Arc<Self>, share: &Share, held: Held, budget: &Budget) -> Option<Arc<Census>> {
-        let is_wide = !self.kind.namespaced
-            || !share.everywhere().is_empty()
-            || share.namespaces().len() * REQUEST_COST > MAX_COST;
+        let is_wide = !self.kind.namespaced || share.is_wide() || share.namespaces().len() * REQUEST_COST > MAX_COST;
         let namespaces = share.namespaces().iter().map(|(namespace, _)| namespace.as_str().into());
         let order = self.cheapest(if is_wide { [Box::default()].into() } else { namespaces.collect() }, &held);
         if order.cost > MAX_COST || !budget.spend_upstream(order.cost) {

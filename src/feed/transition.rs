@@ -45,7 +45,7 @@ impl Shift {
     pub async fn difference(&self, snapshot: Snapshot, filter: &Filter, budget: &Budget) -> Difference {
         let side = async |snapshot: Snapshot, part: &Share, other: &Share| {
             let (mut objects, _) = snapshot.select(part, filter, Page::default(), Stint::new(budget)).await;
-            objects.retain(|object| !other.contains(object.namespace(), object.name()));
+            objects.retain(|object| !object.is_in(other));
             let (mut owners, mut stint) = (BTreeSet::new(), Stint::new(budget));
             for object in &objects {
                 owners.extend(object.owner_kinds().take(MAX_OWNER_KINDS.saturating_sub(owners.len())));

@@ -42,13 +42,16 @@ pub(super) async fn review(
     Ok(rebuilt_response(StatusCode::CREATED, headers, reply))
 }
 
-/// Differs from the server's only for a cluster-wide list or watch.
+/// Differs from the server's only for a cluster-wide list or watch, and for a get within a view.
 async fn own_verdict(reader: &Reader, call: &Call<'_>, review: &Value) -> Result<Option<Value>, Status> {
     let text = |key: &str| review["spec"]["resourceAttributes"][key].as_str().unwrap_or_default();
-    let Some(verb) = ["list", "watch"].into_iter().find(|verb| *verb == text("verb")) else { return Ok(None) };
+    let Some(verb) = ["get", "list", "watch"].into_iter().find(|verb| *verb == text("verb")) else { return Ok(None) };
     let (in_namespace, server_allows) = (!text("namespace").is_empty(), review["status"]["allowed"] == true);
     let is_overlong = ["name", "group", "resource"].iter().any(|key| text(key).len() > RequestInfo::MAX_NAME_BYTES);
     if !text("subresource").is_empty() || (in_namespace && server_allows) || is_overlong {
+        return Ok(None);
+    }
+    if verb == "get" && (server_allows || !reader.names_views(call, text("group"), text("resource"))) {
         return Ok(None);
     }
     let Ok(kind) = reader.resolve(call, text("group"), text("resource")).await else { return Ok(None) };
@@ -56,10 +59,12 @@ async fn own_verdict(reader: &Reader, call: &Call<'_>, review: &Value) -> Result
     if in_namespace && kind.namespaced {
         return Ok(None);
     }
+    let filtered = json!({"allowed": true, "reason": "tenantmux: allowed, filtered to the objects that you may read"});
+    if verb == "get" {
+        return Ok(reader.would_get(call, &kind, text("name")).await?.then_some(filtered));
+    }
     Ok(match reader.prospect(call, &kind, verb, text("name")).await? {
-        Prospect::Merged => {
-            Some(json!({"allowed": true, "reason": "tenantmux: allowed, filtered to the objects that you may read"}))
-        }
+        Prospect::Merged => Some(filtered),
         Prospect::Empty | Prospect::Refused(_) if server_allows => {
             Some(json!({"allowed": false, "reason": "tenantmux: your view is narrowed"}))
         }

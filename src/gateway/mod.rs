@@ -164,6 +164,11 @@ impl Gateway {
         if path == EXPLAIN_PATH {
             return Box::pin(self.reader.explain(call, holdings)).await;
         }
+        if let Some(info) = call.info.filter(|info| self.reader.may_get(call, info))
+            && let Some(response) = Box::pin(self.reader.get(call, info, holdings)).await?
+        {
+            return Ok(response);
+        }
         let why = if let Some(info) = call.info.filter(|info| info.is_collection_read()) {
             match Box::pin(self.reader.read(call, info, holdings)).await? {
                 Outcome::Answer(response) => return Ok(response),

@@ -10,7 +10,7 @@ use super::{
     objects::{Binding, Entry, Subject},
     role::{Role, Rule},
 };
-use crate::api::{Attributes, Identity};
+use crate::api::{Attributes, Identity, TypeKey};
 
 /// The server allows this group everything, ahead of RBAC.
 const SUPERUSERS: &str = "system:masters";
@@ -130,6 +130,23 @@ impl Index {
         let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain(everywhere);
         let bindings = places.flat_map(|place| self.bindings_of(identity).flat_map(move |all| placed_in(all, place)));
         bindings.flat_map(|it| self.role(&it.role).rules_for(request.verb, &request.kind, &request.subresource))
+    }
+
+    /// The names of the views of `kind` that ClusterRoleBindings give `identity`, valid or not.
+    pub fn views_of<'a>(&'a self, identity: &Identity, kind: &TypeKey) -> impl Iterator<Item = &'a str> {
+        let bindings = self.bindings_of(identity).flat_map(|all| placed_in(all, ""));
+        bindings.flat_map(|binding| self.role(&binding.role).views(kind))
+    }
+
+    /// The same with their bindings, and with those of RoleBindings, which do not count.
+    pub fn views_offered_to(&self, identity: &Identity, kind: &TypeKey) -> Vec<(&Binding, &str)> {
+        let bindings = self.bindings_of(identity).flatten().map(|(_, binding)| &**binding);
+        bindings.flat_map(|binding| self.role(&binding.role).views(kind).map(move |name| (binding, name))).collect()
+    }
+
+    /// Every view that a role names: the role's key, the view, and the resources of its rule.
+    pub fn all_views(&self) -> impl Iterator<Item = (&str, &str, &BTreeSet<String>)> {
+        self.roles.iter().flat_map(|(key, role)| role.all_views().map(|(name, resources)| (&**key, name, resources)))
     }
 
     pub fn allows(&self, identity: &Identity, request: &Attributes) -> bool {

@@ -1,5 +1,6 @@
 //! Kubernetes RBAC as pure functions: no I/O, no clock, no locks.
 
+mod criteria;
 mod grants;
 mod index;
 mod marks;
@@ -10,6 +11,7 @@ mod share;
 #[cfg(test)]
 mod tests;
 
+pub use criteria::{CLAIMS, Criteria, Criterion, VIEW_VERB};
 pub use grants::Grants;
 pub use index::{Index, Shift, is_superuser};
 pub use marks::Marks;

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    criteria::VIEW_VERB,
     marks::{Marks, mark, mark_of_type},
     names::Names,
 };
@@ -32,17 +33,19 @@ pub struct Rule {
     names: Names,
     /// Those of `names` that an object can have.
     objects: Names,
+    /// Its names, if it spells out the verb for views. The empty one stands for a rule that has none.
+    views: Box<[String]>,
 }
 
 impl Rule {
-    fn new(target: Target, names: Names) -> Self {
+    fn new(target: Target, names: Names, views: BTreeSet<String>) -> Self {
         let objects = match &names {
             Names::Only(names) if !names.iter().all(|name| RequestInfo::is_object_name(name)) => {
                 names.iter().filter(|name| RequestInfo::is_object_name(name)).cloned().collect()
             }
             _ => names.clone(),
         };
-        Self { target, names, objects }
+        Self { target, names, objects, views: views.into_iter().collect() }
     }
 
     fn applies_to(&self, verb: &str, kind: &TypeKey, subresource: &str) -> bool {
@@ -72,7 +75,8 @@ impl Rule {
         let is_wide = groups.len() > 1 && groups.len() * resources.len() > MAX_PAIRS;
         let (marked, unmarked) =
             if is_wide { (vec!["*"], mark(groups)) } else { (groups.iter().map(String::as_str).collect(), 0) };
-        for verb in reading {
+        let viewing = (!self.views.is_empty()).then(|| (VIEW_VERB, mark(&self.views)));
+        for (verb, names) in reading.map(|verb| (verb, names)).chain(viewing) {
             let granted = mark((verb, names, unmarked));
             for resource in resources.iter().filter(|resource| !resource.contains('/')) {
                 reads.extend(marked.iter().map(|group| (mark_of_type(group, resource), granted)));
@@ -99,12 +103,18 @@ fn parent(resource: &str) -> &str {
 impl Role {
     /// A rule without names is for all of them. Rules that differ only in their names become one.
     pub(super) fn new(rules: impl Iterator<Item = (Target, BTreeSet<String>)>) -> Self {
-        let mut merged = BTreeMap::<Target, Names>::new();
+        let mut merged = BTreeMap::<Target, (Names, BTreeSet<String>)>::new();
         for (target, names) in rules {
-            let names = if names.is_empty() { Names::All } else { Names::Only(Arc::new(names)) };
-            merged.entry(target).or_default().add(&names);
+            let has_views = target.verbs.contains(VIEW_VERB);
+            let (all, views) = merged.entry(target).or_default();
+            // Kept apart, as a rule without names swallows those of its like.
+            if has_views {
+                views.extend(names.iter().cloned().chain(names.is_empty().then(String::new)));
+            }
+            all.add(&if names.is_empty() { Names::All } else { Names::Only(Arc::new(names)) });
         }
-        let rules: Vec<_> = merged.into_iter().map(|(target, names)| Rule::new(target, names)).collect();
+        let rules: Vec<_> =
+            merged.into_iter().map(|(target, (names, views))| Rule::new(target, names, views)).collect();
         let mut by_resource = HashMap::<Box<str>, Vec<usize>>::new();
         for (position, rule) in rules.iter().enumerate() {
             for parent in rule.target.resources.iter().map(|resource| parent(resource)).collect::<BTreeSet<_>>() {
@@ -138,6 +148,16 @@ impl Role {
             names.add(if verb != "get" && rule.covers("") { &Names::All } else { &rule.objects });
         }
         names
+    }
+
+    /// The names of its views of `kind`, valid or not.
+    pub(super) fn views(&self, kind: &TypeKey) -> impl Iterator<Item = &str> {
+        self.rules_for(VIEW_VERB, kind, "").flat_map(|rule| &rule.views).map(String::as_str)
+    }
+
+    /// The same of any type, each with its rule's resources.
+    pub(super) fn all_views(&self) -> impl Iterator<Item = (&str, &BTreeSet<String>)> {
+        self.rules.iter().flat_map(|rule| rule.views.iter().map(|name| (name.as_str(), &rule.target.resources)))
     }
 
     /// The types of which `other` may open other objects.

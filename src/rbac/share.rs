@@ -1,4 +1,4 @@
-//! A set of objects of one type, described by namespaces and names.
+//! A set of objects of one type, described by namespaces and names, and for a cluster-scoped type by criteria.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use aws_lc_rs::digest;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
-use super::names::Names;
+use super::{criteria::Criteria, names::Names};
 use crate::config::NamespacePatterns;
 
 /// Kept in a normal form, so that equal sets compare equal.
@@ -23,6 +23,9 @@ pub struct Share {
     within: Option<NamespacePatterns>,
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     namespaces: Vec<(String, Names)>,
+    /// Granted beside the names. Only `Object::is_in` tests them, and `parts` leaves them out.
+    #[serde(rename = "views", skip_serializing_if = "Option::is_none")]
+    criteria: Option<Arc<Criteria>>,
     #[serde(skip)]
     memo: Memo,
 }
@@ -58,7 +61,32 @@ impl Share {
         let beyond = namespaces.into_iter().map(|(namespace, names)| (namespace, names.without(&everywhere)));
         let mut namespaces: Vec<_> = beyond.filter(|(_, names)| !names.is_empty()).collect();
         namespaces.shrink_to_fit();
-        Self { everywhere, within: None, namespaces, memo: Memo::default() }
+        Self { everywhere, namespaces, ..Self::default() }
+    }
+
+    /// `criteria` must be narrowed alike.
+    pub fn with_criteria(self, criteria: Criteria) -> Self {
+        let adds_something = !criteria.is_empty() && self.everywhere != Names::All;
+        Self { criteria: adds_something.then(|| Arc::new(criteria)), memo: Memo::default(), ..self }
+    }
+
+    pub fn criteria(&self) -> Option<&Criteria> {
+        self.criteria.as_deref()
+    }
+
+    /// The label selectors that make it up, if nothing else does. The API server can evaluate those.
+    pub fn as_selectors(&self) -> Option<Vec<&str>> {
+        let criteria = self.criteria().filter(|it| it.claimed_in().is_none() && self.everywhere.is_empty())?;
+        Some(criteria.selectors().collect())
+    }
+
+    pub(super) fn within(&self) -> Option<&NamespacePatterns> {
+        self.within.as_ref()
+    }
+
+    /// Whether it may hold objects outside of its `namespaces`.
+    pub fn is_wide(&self) -> bool {
+        !self.everywhere.is_empty() || self.criteria.is_some()
     }
 
     pub fn everything() -> Self {
@@ -75,7 +103,7 @@ impl Share {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.everywhere.is_empty() && self.namespaces.is_empty()
+        !self.is_wide() && self.namespaces.is_empty()
     }
 
     pub fn is_everything(&self) -> bool {
@@ -101,6 +129,7 @@ impl Share {
         (namespace.is_empty() && !self.is_empty()) || self.reaches(namespace) || self.names_in(namespace).is_some()
     }
 
+    /// Whether it holds an object whatever that is like.
     pub fn contains(&self, namespace: &str, name: &str) -> bool {
         // The only cluster-scoped objects that get narrowed are Namespaces, by their own name.
         let place = if namespace.is_empty() { name } else { namespace };
@@ -144,7 +173,7 @@ impl Share {
         let (start, end) = self.position(namespace).map_or_else(|gap| (gap, gap), |found| (found, found + 1));
         let entry = (!names.is_empty()).then(|| (namespace.to_owned(), names));
         let namespaces = [&self.namespaces[..start], entry.as_slice(), &self.namespaces[end..]].concat();
-        Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, memo: Memo::default() }
+        Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, ..Self::default() }
     }
 
     /// What this holds and `other`, which is narrowed alike, lacks.
@@ -153,12 +182,18 @@ impl Share {
             let names = names.without(&other.everywhere);
             (namespace.clone(), other.names_in(namespace).map_or_else(|| names.clone(), |held| names.without(held)))
         };
-        self.rebuilt(self.everywhere.without(&other.everywhere), self.namespaces.iter().map(rest).collect())
+        let named =
+            self.rebuilt(self.everywhere.without(&other.everywhere), self.namespaces.iter().map(rest).collect());
+        match (self.criteria().filter(|_| other.everywhere != Names::All), other.criteria()) {
+            (Some(own), Some(others)) => named.with_criteria(own.without(others)),
+            (Some(own), None) => named.with_criteria(own.clone()),
+            (None, _) => named,
+        }
     }
 
     /// A part of this share outside of which `other` holds all that it does. It costs no more than a comparison.
     pub fn unlike(self: &Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
-        if (&self.everywhere, &self.within) != (&other.everywhere, &other.within) {
+        if (&self.everywhere, &self.within, &self.criteria) != (&other.everywhere, &other.within, &other.criteria) {
             return self.clone();
         }
         let mut last = self.memo.unlike.lock();
@@ -215,6 +250,6 @@ impl Share {
     /// About its memory.
     pub fn bytes(&self) -> usize {
         let entries = self.namespaces.iter().map(|(_, names)| size_of::<(String, Names)>() + 32 + names.own_bytes());
-        entries.sum::<usize>() + self.everywhere.own_bytes()
+        entries.sum::<usize>() + self.everywhere.own_bytes() + self.criteria().map_or(0, Criteria::bytes)
     }
 }

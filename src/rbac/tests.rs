@@ -8,7 +8,7 @@ use proptest::{
     sample::select,
 };
 
-use super::{Entry, Index, Marks, Names, Share};
+use super::{Criteria, Entry, Index, Marks, Names, Share};
 use crate::{
     api::{Attributes, Identity, TypeKey},
     config::{Config, NamespacePatterns},
@@ -169,4 +169,54 @@ fn the_unlike_part_holds_all_that_the_other_share_lacks() {
         let part = members(&std::sync::Arc::new(left).unlike(&right.into()));
         assert!((&left_set - &right_set).is_subset(&part) && part.is_subset(&left_set));
     });
+}
+
+/// A verb, a resource and names.
+type Rule<'a> = (&'a str, &'a str, &'a [&'a str]);
+
+/// The views of volumes that `rules` give through a binding in `namespace`, beside a right to list claims in `a` and `b`.
+fn views(namespace: &str, rules: &[Rule<'_>], narrowing: Option<&NamespacePatterns>) -> Criteria {
+    let mut index = Index::default();
+    let mut grant = |namespace: &str, name: &str, rules: &[Rule<'_>]| {
+        let rules = rules.iter().map(|(verb, resource, names)| {
+            serde_json::json!({"verbs": [verb], "apiGroups": [""], "resources": [resource], "resourceNames": names})
+        });
+        let both = serde_json::json!({
+            "rules": rules.collect::<Vec<_>>(),
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "User", "name": "u0"}],
+        });
+        for (is_role, place) in [(true, ""), (false, namespace)] {
+            index.apply(place, name, Entry::parse(is_role, place, name, both.to_string().as_bytes()).unwrap());
+        }
+    };
+    grant(namespace, "views", rules);
+    for (place, names) in [("a", &[][..]), ("b", &[]), ("c", &["one"])] {
+        grant(place, place, &[("list", "persistentvolumeclaims", names)]);
+    }
+    Criteria::granted(&index, &user(0), &core("persistentvolumes"), narrowing)
+}
+
+#[test]
+fn a_view_takes_the_verb_a_valid_name_and_a_cluster_role_binding() {
+    const VIEW: &str = "tenantmux:view";
+    const VOLUMES: &str = "persistentvolumes";
+    let json = |criteria: Criteria| serde_json::to_string(&criteria).unwrap();
+    let void: [(&str, Rule<'_>); 6] = [
+        ("a", (VIEW, VOLUMES, &["labels:x", "claimed"])),
+        ("", ("*", VOLUMES, &["labels:x", "claimed"])),
+        ("", (VIEW, VOLUMES, &[])),
+        ("", (VIEW, VOLUMES, &["labels:", "labels: ", "labels:x>=4", "labels:x,", "x", "*", "", "Claimed"])),
+        ("", (VIEW, "persistentvolumes/status", &["labels:x"])),
+        ("", (VIEW, "nodes", &["labels:x"])),
+    ];
+    for (namespace, rule) in void {
+        assert!(views(namespace, &[rule], None).is_empty(), "{namespace:?} {rule:?}");
+    }
+    let beside_void =
+        [(VIEW, VOLUMES, &[][..]), (VIEW, VOLUMES, &["labels:a.io/b=c", "!"]), (VIEW, "*", &["labels:x"])];
+    assert_eq!(json(views("", &beside_void, None)), r#"{"labels":["a.io/b=c","x"]}"#);
+    let claimed = [(VIEW, VOLUMES, &["claimed"][..])];
+    assert_eq!(json(views("", &claimed, None)), r#"{"claimedIn":{"namespaces":{"a":"*","b":"*"}}}"#);
+    assert_eq!(json(views("", &claimed, Some(&starting_with_a()))), r#"{"claimedIn":{"namespaces":{"a":"*"}}}"#);
 }

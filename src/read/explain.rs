@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     access::Question,
-    api::{Attributes, Body, Query, RequestInfo, Status, full_body, json_response},
+    api::{Attributes, Body, Query, RequestInfo, Status, TypeKey, full_body, json_response},
     call::{Call, Holdings, Route, Why},
     feed::{LookupError, NoFeed, ResourceType},
     tenants::Usage,
@@ -44,6 +44,10 @@ impl Prospect {
 }
 
 impl Reader {
+    pub fn names_views(&self, call: &Call<'_>, group: &str, resource: &str) -> bool {
+        self.access.names_views(&call.identity, &TypeKey::new(group, "", resource))
+    }
+
     pub async fn resolve(
         &self,
         call: &Call<'_>,

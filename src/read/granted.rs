@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
 use super::unmergeable::Unmergeable;
 use crate::{
@@ -86,14 +86,19 @@ impl Read<'_> {
         let (headers, content_type) =
             (response.headers_mut(), holdings.encoding.content_type(self.request.verb == "watch"));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        headers.insert("x-tenantmux-source", HeaderValue::from_static(route.as_str()));
-        if !self.grant.terms.exact {
-            // Not a Warning, which fails `kubectl --warnings-as-errors`.
-            headers.insert("x-tenantmux-scope", HeaderValue::from_static("merged"));
-        }
-        for warning in &presentation.warnings {
-            headers.append(header::WARNING, warning.clone());
-        }
+        mark_answer(headers, route, !self.grant.terms.exact, presentation);
         response
+    }
+}
+
+/// Adds the headers that each answer of the proxy's own has.
+pub(super) fn mark_answer(headers: &mut HeaderMap, route: Route, is_merged: bool, presentation: &Presentation) {
+    headers.insert("x-tenantmux-source", HeaderValue::from_static(route.as_str()));
+    if is_merged {
+        // Not a Warning, which fails `kubectl --warnings-as-errors`.
+        headers.insert("x-tenantmux-scope", HeaderValue::from_static("merged"));
+    }
+    for warning in &presentation.warnings {
+        headers.append(header::WARNING, warning.clone());
     }
 }

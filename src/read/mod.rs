@@ -2,6 +2,7 @@
 
 mod explain;
 mod facts;
+mod get;
 mod granted;
 mod inquiry;
 mod list;

@@ -108,12 +108,17 @@ pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
                 "a narrowed view is served only as JSON, or a built-in type as protobuf",
             ));
         }
+        (_, None) if granted.share.criteria().is_some() => return Plan::Refuse(view_not_acceptable()),
         (_, None) => return Plan::Forward(Why::Encoding),
         (Err(_), _) if granted.terms.exact => return Plan::Forward(Why::InvalidOptions),
         (Err(status), _) => return Plan::RefuseOptions(status.clone()),
     };
     let allowed = Allowed { kind, granted, options, form, filter: Filter::new(kind, options) };
     if watch { allowed.watch(request, facts.feed.as_ref()) } else { allowed.list() }
+}
+
+pub(super) fn view_not_acceptable() -> Status {
+    Status::not_acceptable("a view by tenantmux:view is served only as JSON, or a built-in type as protobuf")
 }
 
 fn without_type(request: &Request<'_>, facts: &Facts, error: &LookupError, would_serve: bool) -> Plan<'static> {
@@ -229,7 +234,8 @@ impl<'a> Allowed<'a, '_> {
             return Plan::Watch { start, events: Events::None };
         }
         // An outage is no reason to go upstream: each tenant would keep a watch of its own there.
-        let needs_previous_states = self.filter.as_ref().is_ok_and(|filter| !filter.is_by_identity());
+        let needs_previous_states =
+            share.criteria().is_some() || self.filter.as_ref().is_ok_and(|filter| !filter.is_by_identity());
         let (why, obstacle) = match feed {
             None => return Plan::Learn(Fact::Feed),
             Some(FeedState::Stale(status)) => return Plan::Refuse(status.clone()),
@@ -249,6 +255,18 @@ impl<'a> Allowed<'a, '_> {
                 Err(status) => return Plan::Refuse(status),
             },
         };
+        // Only for one label selector can the server say when an object enters or leaves.
+        let is_relayable = share.as_selectors().is_some_and(|selectors| selectors.len() == 1)
+            && self.kind.uncacheable.is_none()
+            && !matches!(obstacle, Some(NoFeed::Forbidden));
+        if share.criteria().is_some() && !is_relayable {
+            let cause = match obstacle {
+                Some(obstacle) => obstacle.cause(),
+                None if why == Why::Table => "the API server gives it no Tables to cache",
+                None => "its objects do not fit in the proxy's cache",
+            };
+            return Plan::RefuseMerge(Unmergeable::uncached_view(request.user, request.attributes(), cause));
+        }
         if terms.exact { Plan::Forward(why) } else { self.relay(request, start, obstacle) }
     }
 

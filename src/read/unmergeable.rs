@@ -19,6 +19,12 @@ impl Unmergeable {
         Self { reason: "list_only", status: Status::forbidden(user, request, Some(&why)) }
     }
 
+    /// For a share with criteria that no one upstream watch can stand for.
+    pub fn uncached_view(user: &str, request: &Attributes, cause: &str) -> Self {
+        let why = format!("the proxy can list your view of {}, but not watch it, because {cause}", request.kind);
+        Self { reason: "uncached_view", status: Status::forbidden(user, request, Some(&why)) }
+    }
+
     /// For a type that the proxy may not read, or that an aggregated API serves.
     pub fn without_feed(user: &str, request: &Attributes, obstacle: &NoFeed) -> Self {
         let (key, cause) = (&request.kind, obstacle.cause());

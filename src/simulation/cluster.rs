@@ -10,6 +10,9 @@ use super::setting::GROUP;
 pub enum Kind {
     ConfigMap,
     Secret,
+    PersistentVolume,
+    /// Only rules name it.
+    Claim,
     Role,
     ClusterRole,
     RoleBinding,
@@ -17,15 +20,25 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const DATA: [Self; 2] = [Self::ConfigMap, Self::Secret];
+    pub const COUNT: usize = 8;
+    pub const DATA: [Self; 3] = [Self::ConfigMap, Self::Secret, Self::PersistentVolume];
     pub const RBAC: [Self; 4] = [Self::Role, Self::ClusterRole, Self::RoleBinding, Self::ClusterRoleBinding];
 
     pub fn of(resource: &str) -> Option<Self> {
-        Self::DATA.into_iter().chain(Self::RBAC).find(|kind| kind.resource() == resource)
+        Self::DATA.into_iter().chain(Self::RBAC).chain([Self::Claim]).find(|kind| kind.resource() == resource)
     }
 
     pub fn resource(self) -> &'static str {
-        ["configmaps", "secrets", "roles", "clusterroles", "rolebindings", "clusterrolebindings"][self as usize]
+        [
+            "configmaps",
+            "secrets",
+            "persistentvolumes",
+            "persistentvolumeclaims",
+            "roles",
+            "clusterroles",
+            "rolebindings",
+            "clusterrolebindings",
+        ][self as usize]
     }
 
     pub fn api_version(self) -> &'static str {
@@ -36,24 +49,28 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub enum Spec {
     Data { colour: &'static str },
+    Volume { colour: &'static str, pool: &'static str, claim: &'static str, is_bound: bool },
     Role(Rule),
     Binding(Binding),
 }
 
-/// Allows list and watch.
+/// Allows list and watch, and grants views of volumes.
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub kinds: &'static [Kind],
     pub only_name: Option<&'static str>,
+    pub views: &'static [&'static str],
 }
 
 impl Rule {
     pub fn members(&self) -> String {
         let resources: Vec<_> = self.kinds.iter().map(|kind| kind.resource()).collect();
-        let names = self.only_name.as_slice();
-        format!(
-            r#""rules":[{{"verbs":["list","watch"],"apiGroups":[""],"resources":{resources:?},"resourceNames":{names:?}}}]"#
-        )
+        let rule = |verbs: &[&str], resources: &[&str], names: &[&str]| {
+            format!(r#"{{"verbs":{verbs:?},"apiGroups":[""],"resources":{resources:?},"resourceNames":{names:?}}}"#)
+        };
+        let mut rules = vec![rule(&["list", "watch"], &resources, self.only_name.as_slice())];
+        rules.extend((!self.views.is_empty()).then(|| rule(&["tenantmux:view"], &["persistentvolumes"], self.views)));
+        format!(r#""rules":[{}]"#, rules.join(","))
     }
 }
 
@@ -75,6 +92,13 @@ impl Binding {
     }
 }
 
+/// What views choose a volume by. Other objects have empty ones.
+#[derive(Clone, Copy, Default)]
+pub struct Traits<'a> {
+    pub pool: &'a str,
+    pub bound_in: &'a str,
+}
+
 /// An object as one write left it.
 #[derive(Debug)]
 pub struct Version {
@@ -90,7 +114,12 @@ impl Version {
     }
 
     pub fn colour(&self) -> &'static str {
-        if let Spec::Data { colour } = self.spec { colour } else { "" }
+        if let Spec::Data { colour } | Spec::Volume { colour, .. } = self.spec { colour } else { "" }
+    }
+
+    pub fn traits(&self) -> Traits<'static> {
+        let Spec::Volume { pool, claim, is_bound, .. } = self.spec else { return Traits::default() };
+        Traits { pool, bound_in: if is_bound { claim } else { "" } }
     }
 
     /// The members of its JSON object, without `kind` and `apiVersion`.
@@ -100,6 +129,10 @@ impl Version {
             format!(r#""metadata":{{"name":"{name}","namespace":"{namespace}","resourceVersion":"{revision}""#);
         match &self.spec {
             Spec::Data { colour } => format!(r#"{metadata},"labels":{{"colour":"{colour}"}}}}"#),
+            Spec::Volume { colour, pool, claim, is_bound } => format!(
+                r#"{metadata},"labels":{{"colour":"{colour}","pool":"{pool}"}}}},"spec":{{"claimRef":{{"namespace":"{claim}"}}}},"status":{{"phase":"{}"}}"#,
+                if *is_bound { "Bound" } else { "Released" }
+            ),
             Spec::Role(rule) => format!("{metadata}}},{}", rule.members()),
             Spec::Binding(binding) => format!("{metadata}}},{}", binding.members()),
         }
@@ -121,9 +154,9 @@ pub struct Cluster {
     /// Nothing older can be listed or watched from.
     pub compacted: u64,
     /// By kind.
-    writes: [Vec<Write>; 6],
+    writes: [Vec<Write>; Kind::COUNT],
     /// How far each kind's watch cache has got: to its last event, or its last consistent list.
-    cached: [u64; 6],
+    cached: [u64; Kind::COUNT],
 }
 
 impl Cluster {

@@ -9,10 +9,18 @@ use super::{
     cluster::{Binding, Kind, Rule, Spec},
     network::{Break, Network, REPLICAS, millis, one_in, pending, pick},
     rights::USERS,
-    setting::{COLOURS, GROUP, NAMES, NAMESPACES},
+    setting::{COLOURS, GROUP, NAMES, NAMESPACES, POOLS, VOLUMES},
 };
 
 const ROLES: [&str; 2] = ["first", "second"];
+const VIEWS: [&[&str]; 6] = [
+    &[],
+    &["labels:pool=fast"],
+    &["labels:pool=slow", "labels:pool>"],
+    &["labels:pool=fast", "labels:pool=slow"],
+    &["claimed"],
+    &["claimed", "labels:pool=fast"],
+];
 const BINDINGS: [&str; 2] = ["one", "two"];
 
 pub struct Disturber {
@@ -30,7 +38,12 @@ impl Disturber {
     pub fn populate(&mut self) {
         self.network.state().cluster.renew_lease();
         for name in ROLES {
-            self.write(Kind::ClusterRole, "", name, Some(Spec::Role(Rule { kinds: &Kind::DATA, only_name: None })));
+            let rule = if self.has_views() {
+                self.rule_with_views()
+            } else {
+                Rule { kinds: &Kind::DATA, only_name: None, views: &[] }
+            };
+            self.write(Kind::ClusterRole, "", name, Some(Spec::Role(rule)));
         }
         for _ in 0..6 {
             self.write_object();
@@ -90,7 +103,33 @@ impl Disturber {
         true
     }
 
+    fn has_views(&self) -> bool {
+        self.network.state().has_views
+    }
+
+    fn rule_with_views(&mut self) -> Rule {
+        let random = &mut self.random;
+        let (kinds, only_name) = match random.u32(..10) {
+            0 => (&[Kind::PersistentVolume][..], None),
+            1 | 2 => (&[Kind::PersistentVolume, Kind::Claim][..], Some(pick(random, &NAMES))),
+            3 | 4 => (&[Kind::Secret][..], None),
+            _ => (&[Kind::Claim][..], None),
+        };
+        Rule { kinds, only_name, views: pick(random, &VIEWS) }
+    }
+
+    fn write_volume(&mut self) {
+        let random = &mut self.random;
+        let (colour, pool, claim) = (pick(random, &COLOURS), pick(random, &POOLS), pick(random, &NAMESPACES));
+        let spec = (!one_in(random, 5)).then(|| Spec::Volume { colour, pool, claim, is_bound: !one_in(random, 4) });
+        let name = pick(random, &VOLUMES);
+        self.write(Kind::PersistentVolume, "", name, spec);
+    }
+
     pub fn write_object(&mut self) {
+        if self.has_views() {
+            return self.write_volume();
+        }
         let random = &mut self.random;
         let kind = if one_in(random, 6) { Kind::Secret } else { Kind::ConfigMap };
         let spec = (!one_in(random, 4)).then(|| Spec::Data { colour: pick(random, &COLOURS) });
@@ -99,8 +138,10 @@ impl Disturber {
     }
 
     fn write_binding(&mut self) {
-        let random = &mut self.random;
-        let (kind, namespace, name) = if one_in(random, 6) {
+        let (has_views, random) = (self.has_views(), &mut self.random);
+        let (kind, namespace, name) = if has_views && random.bool() {
+            (Kind::ClusterRoleBinding, "", pick(random, &["one", "two", "three"]))
+        } else if one_in(random, 6) {
             (Kind::ClusterRoleBinding, "", BINDINGS[0])
         } else {
             (Kind::RoleBinding, pick(random, &NAMESPACES), pick(random, &BINDINGS))
@@ -115,13 +156,15 @@ impl Disturber {
     }
 
     fn write_role(&mut self) {
+        let with_views = self.has_views().then(|| self.rule_with_views());
         let random = &mut self.random;
         let (kind, namespace) =
             if random.bool() { (Kind::Role, pick(random, &NAMESPACES)) } else { (Kind::ClusterRole, "") };
-        let rule = Rule {
+        let rule = with_views.unwrap_or_else(|| Rule {
             kinds: pick(random, &[&Kind::DATA[..], &[Kind::ConfigMap], &[Kind::Secret]]),
             only_name: one_in(random, 3).then(|| pick(random, &NAMES)),
-        };
+            views: &[],
+        });
         let (name, spec) = (pick(random, &ROLES), (!one_in(random, 6)).then_some(Spec::Role(rule)));
         self.write(kind, namespace, name, spec);
     }

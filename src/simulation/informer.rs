@@ -6,10 +6,12 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     client::Client,
+    cluster::Traits,
     interest::{Interest, Objects},
     network::{Network, Steering, millis, one_in},
     setting::STALENESS_BOUND,
@@ -54,6 +56,8 @@ pub struct Informer {
 #[serde(default)]
 struct Object {
     metadata: Metadata,
+    spec: Value,
+    status: Value,
     items: Vec<Object>,
     code: u16,
 }
@@ -69,7 +73,21 @@ struct Metadata {
     annotations: BTreeMap<String, String>,
 }
 
+impl Object {
+    fn traits(&self) -> Traits<'_> {
+        let bound_in = self.spec["claimRef"]["namespace"].as_str().filter(|_| self.status["phase"] == "Bound");
+        Traits {
+            pool: self.metadata.labels.get("pool").map_or("", String::as_str),
+            bound_in: bound_in.unwrap_or_default(),
+        }
+    }
+}
+
 impl Metadata {
+    fn key(&self) -> String {
+        if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+
     fn revision(&self) -> u64 {
         self.resource_version.parse().expect("every object and list has a revision")
     }
@@ -142,14 +160,14 @@ impl Informer {
     }
 
     /// Checks an object that has arrived, and returns its key.
-    fn receive(&self, metadata: &Metadata) -> String {
-        let Metadata { namespace, name, labels, .. } = metadata;
+    fn receive(&self, object: &Object) -> String {
+        let Metadata { namespace, name, labels, .. } = &object.metadata;
         let since = Instant::now() - STALENESS_BOUND;
-        let covered = self.interest.covers(&self.network.state().cluster, since, namespace, name);
+        let covered = self.interest.covers(&self.network.state().cluster, since, namespace, name, object.traits());
         self.expect(covered, || format!("was sent the foreign object {namespace}/{name}"));
         let selected = self.interest.colour.is_none_or(|colour| labels["colour"] == colour);
         self.expect(selected, || format!("was sent {namespace}/{name}, which its selector rules out"));
-        format!("{namespace}/{name}")
+        object.metadata.key()
     }
 
     /// The oldest revision that a new state may have.
@@ -185,7 +203,7 @@ impl Informer {
             let revision = *first_page.get_or_insert(metadata.revision());
             self.expect(revision == metadata.revision(), || "got pages of different revisions".into());
             for item in &items {
-                let key = self.receive(&item.metadata);
+                let key = self.receive(item);
                 self.expect(objects.keys().all(|earlier| *earlier < key), || format!("got {key} out of order"));
                 objects.insert(key, item.metadata.revision());
             }
@@ -268,11 +286,11 @@ impl Informer {
             self.replace(objects, revision, oldest);
         } else if let Some((objects, _)) = initial {
             self.expect(change == "ADDED", || format!("got {change} among its initial events"));
-            objects.insert(self.receive(metadata), revision);
+            objects.insert(self.receive(&event.object), revision);
         } else {
             // Like the real one, it takes the revision of a made-up event for its position.
             let last = self.revision.replace(revision).unwrap_or_default();
-            let key = format!("{}/{}", metadata.namespace, metadata.name);
+            let key = metadata.key();
             let held = self.store.lock().objects.get(&key).copied();
             let is_access_lost = metadata.annotations.contains_key("tenantmux/access-lost");
             let is_in_order = match change {
@@ -283,7 +301,7 @@ impl Informer {
             };
             self.expect(is_in_order, || format!("got {change} {key} at {revision} after {last}, and holds {held:?}"));
             if change != "BOOKMARK" && !is_access_lost {
-                self.receive(metadata);
+                self.receive(&event.object);
             }
             let objects = &mut self.store.lock().objects;
             match change {

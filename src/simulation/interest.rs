@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::{
-    cluster::{Cluster, Kind, Version},
+    cluster::{Cluster, Kind, Traits, Version},
     rights::User,
-    setting::{NAMES, NAMESPACES},
+    setting::{NAMES, NAMESPACES, POOLS},
 };
 
 /// The revision of each object, by key.
@@ -31,25 +31,39 @@ impl Interest {
     }
 
     /// Whether this object may be sent, going by the rights that the user has had after `since`.
-    pub fn covers(&self, cluster: &Cluster, since: Instant, namespace: &str, name: &str) -> bool {
+    pub fn covers(&self, cluster: &Cluster, since: Instant, namespace: &str, name: &str, traits: Traits<'_>) -> bool {
         let Self { user, kind, .. } = *self;
+        let is_own = |namespace: &str| user.narrowed_to.is_none_or(|namespaces| namespaces.contains(&namespace));
         match self.namespace {
+            None if kind == Kind::PersistentVolume => {
+                let Traits { pool, bound_in } = traits;
+                cluster.allowed_since(since, user, kind, "", name)
+                    || cluster.had_view_since(since, user, &format!("labels:pool={pool}"))
+                    || (cluster.had_view_since(since, user, "claimed")
+                        && !bound_in.is_empty()
+                        && is_own(bound_in)
+                        && cluster.allowed_since(since, user, Kind::Claim, bound_in, ""))
+            }
             // A read of one namespace is all or nothing, and is never narrowed.
             Some(own) => own == namespace && cluster.allowed_since(since, user, kind, namespace, ""),
-            None => {
-                user.narrowed_to.is_none_or(|namespaces| namespaces.contains(&namespace))
-                    && cluster.allowed_since(since, user, kind, namespace, name)
-            }
+            None => is_own(namespace) && cluster.allowed_since(since, user, kind, namespace, name),
         }
     }
 
     /// `None` if the informer should be refused.
     pub fn share(&self, cluster: &Cluster) -> Option<Objects> {
-        let covers = |namespace: &str, name: &str| self.covers(cluster, Instant::now(), namespace, name);
-        let served = NAMESPACES.iter().any(|namespace| NAMES.iter().any(|name| covers(namespace, name)))
-            || (self.user.wants_empty && self.namespace.is_none());
-        let wanted =
-            |it: &Version| covers(it.namespace, it.name) && self.colour.is_none_or(|colour| colour == it.colour());
+        let covers =
+            |namespace: &str, name: &str, traits| self.covers(cluster, Instant::now(), namespace, name, traits);
+        // A view is served even while nothing can be in it.
+        let has_view = POOLS.iter().any(|pool| covers("", "", Traits { pool, bound_in: "" }))
+            || cluster.had_view_since(Instant::now(), self.user, "claimed");
+        let served =
+            NAMESPACES.iter().any(|namespace| NAMES.iter().any(|name| covers(namespace, name, Traits::default())))
+                || (self.kind == Kind::PersistentVolume && has_view)
+                || (self.user.wants_empty && self.namespace.is_none());
+        let wanted = |it: &Version| {
+            covers(it.namespace, it.name, it.traits()) && self.colour.is_none_or(|colour| colour == it.colour())
+        };
         let objects = cluster.at(self.kind, cluster.revision, wanted);
         served.then(|| objects.into_iter().map(|(key, version)| (key, version.revision)).collect())
     }

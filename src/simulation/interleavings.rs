@@ -26,7 +26,7 @@ impl Script {
         fastrand::seed(0);
         let (network, mut random) = (Arc::new(Network::default()), fastrand::Rng::with_seed(0));
         network.state().calm = true;
-        let rule = Rule { kinds: &Kind::DATA, only_name: None };
+        let rule = Rule { kinds: &Kind::DATA, only_name: None, views: &[] };
         network.write(Kind::ClusterRole, "", "reader", Some(Spec::Role(rule)));
         network.write(Kind::ConfigMap, "b", "x", Some(Spec::Data { colour: "red" }));
         tokio::spawn(keep_writing(network.clone()));

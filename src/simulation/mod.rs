@@ -2,7 +2,7 @@
 //!
 //! Whatever the writes and faults, each informer must converge on exactly its share, see rising revisions outside of
 //! transitions, and never be sent an object that it had no right to within the staleness bound. The replicas must stay
-//! within their bounds in bytes.
+//! within their bounds in bytes. In every fifth seed the shares are views of volumes, by their labels and claims.
 //!
 //! `SIMULATION_SEEDS=17` runs one seed and prints its story. `SIMULATION_SEEDS=0..50000` runs a range.
 
@@ -46,7 +46,7 @@ use tokio::time::Instant;
 use self::scenario::Tally;
 use crate::{
     access::RESUME_CHECK,
-    feed::{COMPARISON, Change, OMITTED_CHANGE},
+    feed::{COMPARISON, Change, OMITTED_CHANGE, SHOWS_STATE_LEFT},
 };
 
 const SEEDS: Range<u64> = 0..1000;
@@ -133,6 +133,17 @@ fn a_transition_that_leaves_out_an_object_is_caught() {
         run(caught.expect("no seed failed with a broken transition"), false)
             .expect("the same seed passes with a whole one");
     }
+}
+
+#[test]
+fn an_event_that_shows_what_an_object_became_outside_a_view_is_caught() {
+    SHOWS_STATE_LEFT.set(false);
+    let caught = SEEDS
+        .take(200)
+        .filter(|seed| seed % 5 == 4)
+        .find(|seed| run(*seed, false).is_err_and(|failure| failure.contains("was sent the foreign object")));
+    SHOWS_STATE_LEFT.set(true);
+    run(caught.expect("no seed failed with the new state"), false).expect("the same seed passes with the old one");
 }
 
 #[test]

@@ -29,9 +29,9 @@ pub struct Link {
     /// Requests get no answer.
     pub silent_until: Option<Instant>,
     /// Watches deliver nothing, not even their end.
-    pub stalled_until: [Option<Instant>; 6],
-    pub breaks: [Vec<Break>; 6],
-    pub own_watches: [usize; 6],
+    pub stalled_until: [Option<Instant>; Kind::COUNT],
+    pub breaks: [Vec<Break>; Kind::COUNT],
+    pub own_watches: [usize; Kind::COUNT],
 }
 
 /// Takes a client's choices from chance, for a scripted interleaving.
@@ -43,6 +43,7 @@ pub struct Steering {
 }
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
 pub struct State {
     pub cluster: Cluster,
     pub links: [Link; REPLICAS],
@@ -53,6 +54,8 @@ pub struct State {
     pub transitions: [u64; REPLICAS],
     /// Makes grants and revocations common and lost connections rare, so that many watches live to adopt a share.
     pub favours_transitions: bool,
+    /// Makes the run one about volumes, and the views of them that roles grant.
+    pub has_views: bool,
     pub steering: Option<Steering>,
     pub violation: Option<String>,
 }
@@ -61,7 +64,7 @@ pub struct State {
 pub struct Network {
     state: Mutex<State>,
     /// By kind.
-    pub news: [Notify; 6],
+    pub news: [Notify; Kind::COUNT],
 }
 
 impl Network {

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{
-    cluster::{Cluster, Kind, Spec, Version},
+    cluster::{Cluster, Kind, Rule, Spec},
     setting::GROUP,
 };
 
@@ -38,18 +38,25 @@ impl Cluster {
     /// Whether a binding and its role both stood at some moment after `since`. It need not be the same moment:
     /// the API server too learns of roles and of bindings through separate watches.
     pub fn allowed_since(&self, since: Instant, user: User, kind: Kind, namespace: &str, name: &str) -> bool {
+        let opens = |rule: &Rule| rule.kinds.contains(&kind) && rule.only_name.is_none_or(|only| only == name);
+        self.had_rule_since(since, user, namespace, opens)
+    }
+
+    /// The same for a view of volumes, which only a ClusterRoleBinding grants.
+    pub fn had_view_since(&self, since: Instant, user: User, view: &str) -> bool {
+        self.had_rule_since(since, user, "", |rule| rule.views.contains(&view))
+    }
+
+    fn had_rule_since(&self, since: Instant, user: User, namespace: &str, opens: impl Fn(&Rule) -> bool) -> bool {
         let local = self.standing_since(Kind::RoleBinding, since).filter(|binding| binding.namespace == namespace);
         local.chain(self.standing_since(Kind::ClusterRoleBinding, since)).any(|version| {
             let Spec::Binding(binding) = &version.spec else { return false };
             let home = if binding.role_kind == Kind::Role { version.namespace } else { "" };
-            let opens = |role: &Version| {
-                matches!(&role.spec, Spec::Role(rule)
-                    if rule.kinds.contains(&kind) && rule.only_name.is_none_or(|only| only == name))
-            };
+            let opens = |spec: &Spec| matches!(spec, Spec::Role(rule) if opens(rule));
             (binding.subject == user.name || (binding.subject == GROUP && user.in_group))
                 && self
                     .standing_since(binding.role_kind, since)
-                    .any(|role| role.namespace == home && role.name == binding.role && opens(role))
+                    .any(|role| role.namespace == home && role.name == binding.role && opens(&role.spec))
         })
     }
 }

@@ -39,13 +39,15 @@ pub async fn run(seed: u64) -> Result<Tally, String> {
     let mut random = Rng::with_seed(seed);
     let network = Arc::new(Network::default());
     network.state().favours_transitions = seed.is_multiple_of(3);
+    let has_views = seed % 5 == 4;
+    network.state().has_views = has_views;
     let mut disturber = Disturber::new(network.clone(), random.fork());
     disturber.populate();
     tokio::spawn(renew_lease(network.clone(), millis(&mut random, 2000..10_000)));
     // The smaller holds about four changes.
     MAX_LOG_BYTES.set(if seed.is_multiple_of(4) { 1500 } else { 1 << 20 });
     let replicas = start_replicas(&network, &random_config(&mut random), &mut random);
-    let start = |id| start_informer(id, Habits::random(&mut random), &network, &replicas, &mut random);
+    let start = |id| start_informer(id, Habits::random(&mut random, has_views), &network, &replicas, &mut random);
     let informers: Vec<_> = (0..INFORMERS).map(start).collect();
 
     // Later changes of rights make clients list again, which would hide the harm that an earlier one did.
@@ -71,7 +73,10 @@ pub async fn converge(network: &Network, informers: &[(Interest, Arc<Mutex<Store
         }
         match informers.iter().enumerate().find_map(|(id, (interest, store))| {
             let (share, store) = (interest.share(&network.state().cluster), store.lock());
-            let agrees = share.as_ref().map_or(store.refused, |share| store.watching && *share == store.objects);
+            // Most views can be watched only while the cache holds their type.
+            let may_be_refused = interest.kind == Kind::PersistentVolume && network.state().may_relay;
+            let agrees = (store.refused && (share.is_none() || may_be_refused))
+                || (store.watching && share.as_ref() == Some(&store.objects));
             (!agrees).then(|| format!("informer {id} did not converge on {share:?}: it has {store:?}"))
         }) {
             None => return Ok(informers.iter().map(|(_, store)| store.lock().events).sum()),
@@ -140,13 +145,16 @@ pub struct Habits {
 }
 
 impl Habits {
-    fn random(random: &mut Rng) -> Self {
-        let interest = Interest {
+    fn random(random: &mut Rng, has_views: bool) -> Self {
+        let mut interest = Interest {
             user: pick(random, &USERS),
             kind: if one_in(random, 8) { Kind::Secret } else { Kind::ConfigMap },
             namespace: one_in(random, 5).then(|| pick(random, &NAMESPACES)),
             colour: one_in(random, 3).then(|| pick(random, &COLOURS)),
         };
+        if has_views {
+            (interest.kind, interest.namespace) = (Kind::PersistentVolume, None);
+        }
         let start = pick(random, &[Start::List, Start::PagedList, Start::StreamingList]);
         Self { interest, start, balances_requests: random.bool() }
     }

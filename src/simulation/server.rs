@@ -8,7 +8,7 @@ use http::{HeaderValue, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     cluster::{Cluster, Kind, Version},
@@ -24,6 +24,7 @@ use crate::{
 };
 
 const DISCOVERY: &str = r#"{"resources":[
+    {"name":"persistentvolumes","kind":"PersistentVolume","namespaced":false,"verbs":["list","watch"]},
     {"name":"configmaps","kind":"ConfigMap","namespaced":true,"verbs":["list","watch"]},
     {"name":"secrets","kind":"Secret","namespaced":true,"verbs":["list","watch"]}]}"#;
 
@@ -57,7 +58,11 @@ impl Read {
     pub fn selects(&self, version: &Version) -> bool {
         (self.namespace.is_empty() || self.namespace == version.namespace)
             && (self.name().is_empty() || self.name() == version.name)
-            && self.parameter("labelSelector").strip_prefix("colour=").is_none_or(|colour| colour == version.colour())
+            && self
+                .parameter("labelSelector")
+                .split(',')
+                .filter_map(|term| term.split_once('='))
+                .all(|(key, value)| value == if key == "pool" { version.traits().pool } else { version.colour() })
     }
 
     /// An object as a watch or a Table shows it.
@@ -137,7 +142,10 @@ impl Server {
             return reply(StatusCode::CREATED, r#"{"status":{"allowed":false}}"#.into());
         };
         let kind = Kind::of(asked("resource")).unwrap();
-        let allowed = self.network.state().cluster.allows(user, kind, asked("namespace"), asked("name"));
+        let allowed = match asked("verb") {
+            "tenantmux:view" => self.network.state().cluster.had_view_since(Instant::now(), user, asked("name")),
+            _ => self.network.state().cluster.allows(user, kind, asked("namespace"), asked("name")),
+        };
         let reason = if allowed { "RBAC: allowed" } else { "" };
         reply(StatusCode::CREATED, format!(r#"{{"status":{{"allowed":{allowed},"reason":"{reason}"}}}}"#))
     }

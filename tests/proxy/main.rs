@@ -20,6 +20,7 @@ mod scope;
 mod shares;
 mod startup;
 mod tenants;
+mod views;
 mod watch;
 
 fn proxy() -> testbed::ProxyBuilder {

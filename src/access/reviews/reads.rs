@@ -1,6 +1,6 @@
 //! The reviews that a cluster-wide read takes: whether another authorizer allows more than RBAC, or less.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -63,33 +63,42 @@ impl Reviews {
         Ok(View::new(&question.settings(&world.config), [list, watch]))
     }
 
-    async fn confirmed_share(
+    pub async fn confirmed_share(
         &self,
         world: &World,
         question: &Question,
         verb: &'static str,
         share: &Arc<Share>,
     ) -> Result<Arc<Share>, Status> {
-        let parts = share.parts();
-        let requests: Vec<_> = parts.iter().map(|part| request_for(world, question, verb, *part)).collect();
-        let checks = stream::iter(requests)
-            .map(|request| async move { self.confirms_yes(world, &question.identity, &request).await });
-        let verdicts: Vec<bool> = checks.buffered(CONCURRENT_REVIEWS).try_collect().await?;
-        if !verdicts.contains(&false) {
+        let checks = stream::iter(requests_for(world, question, verb, share)).map(|request| async move {
+            self.confirms_yes(world, &question.identity, &request).await.map(|allowed| (!allowed).then_some(request))
+        });
+        let denied: Vec<_> = checks.buffered(CONCURRENT_REVIEWS).try_collect().await?;
+        let denied: HashSet<_> = denied.into_iter().flatten().collect();
+        if denied.is_empty() {
             return Ok(share.clone());
         }
-        let allowed = parts.into_iter().zip(verdicts).filter_map(|(part, allowed)| allowed.then_some(part));
-        Ok(Arc::new(share.of_parts(&allowed.collect::<Vec<_>>())))
+        let mut parts = share.parts();
+        parts.retain(|part| !denied.contains(&request_for(world, question, verb, *part)));
+        let criteria =
+            share.criteria().map(|all| all.confined(&question.kind.key, |request| !denied.contains(request)));
+        Ok(Arc::new(share.of_parts(&parts).with_criteria(criteria.unwrap_or_default())))
     }
 }
 
-/// The direct request whose permission puts one part in a share.
-pub(in crate::access) fn request_for(
+/// The permissions that a share rests on. There is one at least, unless it is empty.
+pub(in crate::access) fn requests_for(
     world: &World,
     question: &Question,
     verb: &'static str,
-    part: (&str, &str),
-) -> Attributes {
+    share: &Share,
+) -> Vec<Attributes> {
+    let named = share.parts().into_iter().map(|part| request_for(world, question, verb, part));
+    named.chain(share.criteria().into_iter().flat_map(|criteria| criteria.requests(&question.kind.key))).collect()
+}
+
+/// The direct request whose permission puts one part in a share.
+fn request_for(world: &World, question: &Question, verb: &'static str, part: (&str, &str)) -> Attributes {
     let (namespace, name) = (part.0.to_owned(), part.1.to_owned());
     let request = Attributes { namespace, name, ..Attributes::new(verb, question.kind.key.clone()) };
     if request.kind.is_namespaces() && !world.index.allows(&question.identity, &request) {

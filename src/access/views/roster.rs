@@ -11,7 +11,7 @@ use super::standing::Standing;
 use crate::{
     api::TypeKey,
     feed::ResourceType,
-    rbac::{Marks, Shift},
+    rbac::{CLAIMS, Marks, Shift},
 };
 
 #[derive(Default)]
@@ -42,10 +42,16 @@ fn type_of(standing: &Standing) -> (TypeKey, bool) {
     (standing.question.kind.key.clone(), standing.question.kind.namespaced)
 }
 
+/// The types whose rules can alter a view of `kind`.
+fn bearing_on(kind: &TypeKey) -> Marks {
+    let own = Marks::of_type(kind);
+    if kind.is_volumes() { Marks::union([own, Marks::of_type(&CLAIMS)].iter()) } else { own }
+}
+
 impl Roster {
     pub(super) fn insert(&mut self, standing: &Arc<Standing>) {
         let kind = &standing.question.kind;
-        let new = || OfType { kind: kind.clone(), marks: Marks::of_type(&kind.key), by_subject: BTreeMap::new() };
+        let new = || OfType { kind: kind.clone(), marks: bearing_on(&kind.key), by_subject: BTreeMap::new() };
         let of_type = self.types.entry(type_of(standing)).or_insert_with(new);
         for subject in standing.subjects.listed().unwrap_or_default() {
             of_type.by_subject.insert((*subject, standing.id), Arc::downgrade(standing));

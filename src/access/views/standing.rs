@@ -13,7 +13,7 @@ use crate::{
         resume::{Change, Footprint, History},
         world::World,
     },
-    rbac::{Marks, Names, is_superuser},
+    rbac::{CLAIMS, Marks, Names, is_superuser},
 };
 
 pub struct Standing {
@@ -58,7 +58,9 @@ impl Snapshot {
         let is_empty = snapshot.view.list.is_empty() && snapshot.view.watch.is_empty();
         let configs = world.log.configs().filter(|(before, _)| {
             let (before, now) = (question.settings(before), &snapshot.settings);
-            before.narrowing != now.narrowing || (is_empty && before.wants_empty != now.wants_empty)
+            before.narrowing != now.narrowing
+                || (before.claims_narrowing != now.claims_narrowing && snapshot.view.follows_claims("", now))
+                || (is_empty && before.wants_empty != now.wants_empty)
         });
         let of_rbac = snapshot.touched_by(question, world.log.after(0)).map(|footprint| &footprint.change);
         let changes: Vec<_> = configs.map(|(_, change)| change).chain(of_rbac).collect();
@@ -76,11 +78,18 @@ impl Snapshot {
         let needs_rbac = !(is_superuser(&question.identity) || question.elsewhere.list && question.elsewhere.watch);
         // If it was less before, the cluster-wide change that made it whole is the later one, and is found.
         let is_whole = [&self.view.list, &self.view.watch].iter().all(|share| *share.everywhere() == Names::All);
+        // Likewise if it followed claims before, and no longer does.
+        let claims = self.view.follows_claims("", &self.settings).then(|| Marks::of_type(&CLAIMS));
         let touching = footprints.filter(move |(namespace, footprint)| {
+            let by_own_rules = || {
+                footprint.types.meets(&types)
+                    && (namespace.is_empty() || (!is_whole && reaches(namespace, question, &self.settings)))
+            };
+            let by_claims =
+                |claims| footprint.types.meets(claims) && self.view.follows_claims(namespace, &self.settings);
             needs_rbac
                 && footprint.subjects.meets(&subjects)
-                && footprint.types.meets(&types)
-                && (namespace.is_empty() || (!is_whole && reaches(namespace, question, &self.settings)))
+                && (by_own_rules() || claims.as_ref().is_some_and(by_claims))
         });
         touching.map(|(_, footprint)| footprint)
     }

@@ -150,7 +150,7 @@ impl Views {
                 let view = if namespace.is_empty() {
                     self.metrics.views_computed.count("built");
                     viewer.build(question, settings)
-                } else if reaches(namespace, question, settings) {
+                } else if reaches(namespace, question, settings) || view.follows_claims(namespace, settings) {
                     self.metrics.views_computed.count("updated");
                     viewer.update(view, question, settings, namespace)
                 } else {

@@ -15,7 +15,7 @@ use crate::{
     config::Config,
     feed::ResourceType,
     metrics::Metrics,
-    rbac::{Entry, Share},
+    rbac::{Entry, Share, VIEW_VERB},
 };
 
 const EVERYBODY: &str = "system:authenticated";
@@ -108,7 +108,9 @@ fn question(user: &str, group: &str, resource: &str, name: &str) -> Question {
 fn every_kind_of_question() -> Vec<Question> {
     let mut all = Vec::new();
     for (user, group) in [("plain", "red"), ("narrowed", "red"), ("other", "blue")] {
-        for (resource, namespace) in [("pods", ""), ("pods", "a"), ("pods", "b"), ("namespaces", ""), ("nodes", "")] {
+        for (resource, namespace) in
+            [("pods", ""), ("pods", "a"), ("pods", "b"), ("namespaces", ""), ("persistentvolumes", "")]
+        {
             for (name, list) in [("", false), ("", true), ("a", false), ("b", false)] {
                 let (namespace, elsewhere) = (namespace.into(), Elsewhere { list, watch: false });
                 all.push(Question { namespace, elsewhere, ..question(user, group, resource, name) });
@@ -120,11 +122,13 @@ fn every_kind_of_question() -> Vec<Question> {
 
 fn write_at_random(replica: &mut Replica, random: &mut fastrand::Rng) -> Vec<u64> {
     let mut some = |all: &[&'static str]| all.iter().copied().filter(|_| random.u8(..5) < 2).collect::<Vec<_>>();
-    let mut rule = || {
-        let (verbs, resources) = (some(&["get", "list", "watch"]), some(&["pods", "namespaces", "nodes", "*"]));
-        json!({"verbs": verbs, "apiGroups": [""], "resources": resources, "resourceNames": some(&["a", "b"])})
+    let mut rule = |verbs: &[&'static str], names: &[&'static str]| {
+        let resources = some(&["pods", "namespaces", "persistentvolumes", "persistentvolumeclaims", "*"]);
+        json!({"verbs": some(verbs), "apiGroups": [""], "resources": resources, "resourceNames": some(names)})
     };
-    let (role, groups) = (json!({"rules": [rule(), rule()]}), some(&["red", "blue"]));
+    let reading = [(); 2].map(|()| rule(&["get", "list", "watch"], &["a", "b"]));
+    let viewing = rule(&[VIEW_VERB, VIEW_VERB], &["labels:x", "labels:y", "labels:!!", "claimed"]);
+    let (role, groups) = (json!({"rules": [reading[0], reading[1], viewing]}), some(&["red", "blue"]));
     let mut pick = |all: &[&'static str]| all[random.usize(..all.len())];
     let (namespace, name) = (pick(&["", "a", "a", "a-b", "b", "b"]), pick(&["one", "two"]));
     let binding = binding(pick(&["Role", "ClusterRole"]), pick(&["one", "two"]), &groups);

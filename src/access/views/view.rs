@@ -8,7 +8,7 @@ use crate::{
         world::World,
     },
     feed::ResourceType,
-    rbac::{Grants, Names, Share},
+    rbac::{CLAIMS, Criteria, Grants, Index, Names, Share},
 };
 
 /// For a name selector its shares may hold whole namespaces, in which the selector finds the name.
@@ -36,6 +36,12 @@ impl View {
 
     pub(super) fn covering(&self, name: &str, settings: &Settings) -> Self {
         Self::new(settings, [&self.list, &self.watch].map(|share| share.covering(name)))
+    }
+
+    /// Whether the right to list claims bears on it, in one namespace or with an empty one in all.
+    pub(super) fn follows_claims(&self, namespace: &str, settings: &Settings) -> bool {
+        [&self.list, &self.watch].iter().any(|share| share.criteria().and_then(Criteria::claimed_in).is_some())
+            && (namespace.is_empty() || settings.admit_claims(namespace))
     }
 
     /// Equality for views that are made of one tenant's shares.
@@ -67,7 +73,9 @@ const VERBS: [&str; 2] = ["list", "watch"];
 
 /// Computes views of one type in one world. What several of them have in common is computed once.
 pub(super) struct Viewer<'a> {
+    index: &'a Index,
     grants: Grants<'a>,
+    claims: Grants<'a>,
     built: HashMap<Question, View>,
     /// By the address of a share, which the value keeps taken, a namespace, and the new names there.
     updated: HashMap<(usize, Box<str>, Names), [Arc<Share>; 2]>,
@@ -75,8 +83,9 @@ pub(super) struct Viewer<'a> {
 
 impl<'a> Viewer<'a> {
     pub fn new(world: &'a World, kind: &'a ResourceType) -> Self {
-        let grants = Grants::new(&world.index, &kind.key, kind.namespaced);
-        Self { grants, built: HashMap::new(), updated: HashMap::new() }
+        let index = &world.index;
+        let (grants, claims) = (Grants::new(index, &kind.key, kind.namespaced), Grants::new(index, &CLAIMS, true));
+        Self { index, grants, claims, built: HashMap::new(), updated: HashMap::new() }
     }
 
     pub fn build(&mut self, question: &Question, settings: &Settings) -> View {
@@ -86,7 +95,13 @@ impl<'a> Viewer<'a> {
         if let Some(view) = self.built.get(question) {
             return view.clone();
         }
-        let view = View::new(settings, VERBS.map(|verb| Arc::new(self.share(question, settings, verb))));
+        let criteria = question.criteria(self.index, settings);
+        let shares = VERBS.map(|verb| match self.share(question, settings, verb) {
+            // The one object that is asked for is granted by its name.
+            share if criteria.is_empty() || (!question.name.is_empty() && !share.is_empty()) => Arc::new(share),
+            share => Arc::new(share.with_criteria(criteria.clone())),
+        });
+        let view = View::new(settings, shares);
         self.built.insert(question.clone(), view.clone());
         view
     }
@@ -120,12 +135,31 @@ impl<'a> Viewer<'a> {
         names
     }
 
-    /// What `view` has become after a change in one namespace that `reaches` it. Unchanged shares are not copied.
+    /// What `view` has become after a change in one namespace that bears on it. Unchanged shares are not copied.
     pub fn update(&mut self, view: &View, question: &Question, settings: &Settings, namespace: &str) -> View {
+        if question.kind.key.is_volumes() {
+            return View::new(settings, VERBS.map(|verb| self.update_claims(view.share(verb), question, namespace)));
+        }
         if !question.namespace.is_empty() || (!question.kind.namespaced && !question.name.is_empty()) {
             return self.build(question, settings);
         }
         View::new(settings, VERBS.map(|verb| self.update_share(view.share(verb), question, verb, namespace)))
+    }
+
+    fn update_claims(&mut self, old: &Arc<Share>, question: &Question, place: &str) -> Arc<Share> {
+        let Some((criteria, claims)) = old.criteria().and_then(|it| Some((it, it.claimed_in()?))) else {
+            return old.clone();
+        };
+        let may_list = self.claims.placed_in(&question.identity, "list", place) == Names::All;
+        if claims.is_wide() || may_list == claims.names_in(place).is_some() {
+            return old.clone();
+        }
+        let now = if may_list { Names::All } else { Names::default() };
+        let [_, new] = self.updated.entry((Arc::as_ptr(old).addr(), place.into(), now.clone())).or_insert_with(|| {
+            let criteria = criteria.with_claims(claims.with_namespace(place, now));
+            [old.clone(), Arc::new(Share::clone(old).with_criteria(criteria))]
+        });
+        new.clone()
     }
 
     fn update_share(&mut self, old: &Arc<Share>, question: &Question, verb: &'static str, place: &str) -> Arc<Share> {
@@ -150,7 +184,7 @@ impl<'a> Viewer<'a> {
             } else {
                 let mut names = everywhere.without(&before);
                 names.add(&now);
-                Share::new(names, [].into())
+                Share::new(names, [].into()).with_criteria(old.criteria().cloned().unwrap_or_default())
             };
             [old.clone(), Arc::new(new)]
         });

@@ -98,10 +98,13 @@ impl LineWriter {
     }
 
     fn write_event(&self, out: &mut Vec<u8>, event: &Event, seen: Change, with_columns: bool) {
-        let has_left_selector = seen == Change::Deleted && event.change != Change::Deleted;
-        let left = event.previous().filter(|_| has_left_selector);
-        let mut left = left.map(|previous| previous.at_revision(event.object.revision));
-        left.as_mut().and_then(|left| age::copy(&event.object, left, self.age_column()?));
+        let mut left = event.state_left(seen).map(|previous| previous.at_revision(event.object.revision));
+        left.as_mut().and_then(|left| {
+            // A custom resource can print any field as its Age, and this one may have left a view.
+            let may_be_hidden = self.kind.definition.is_some() && !self.kind.namespaced;
+            let column = self.age_column()?;
+            if may_be_hidden { age::refresh(left, column) } else { age::copy(&event.object, left, column) }
+        });
         self.write_object(out, seen, left.as_ref().unwrap_or(&event.object), with_columns);
     }
 

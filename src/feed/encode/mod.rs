@@ -7,9 +7,11 @@ mod mute;
 mod parts;
 mod protobuf;
 mod script;
+mod single;
 mod watch;
 
 pub use list::ListEncoder;
+pub use single::encode_object;
 pub use watch::{Next, WatchEncoder};
 
 /// What a stream of a tenant that is over its budget writes at a time.

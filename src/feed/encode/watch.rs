@@ -94,7 +94,7 @@ impl WatchEncoder {
         for transition in self.subscription.seat.take_transitions() {
             Mute::add(&mut self.mute, transition);
         }
-        if self.mute.as_ref().is_some_and(|mute| mute.transitions.len() > MAX_UNSENT) {
+        if self.mute.as_ref().is_some_and(|mute| mute.transitions.len() > MAX_UNSENT || mute.check().is_err()) {
             self.control.end(Ending::ScopeChanged);
         }
     }
@@ -172,7 +172,7 @@ impl WatchEncoder {
 
     fn write_batch(&mut self, batch: &mut Batch, is_made_up: bool, chunk: &mut Chunk) -> Result<bool, Outdated> {
         while let Some((object, is_paid_for)) = batch.unsent.peek()? {
-            if !self.mute.as_mut().is_some_and(|mute| mute.drops_object(batch.change, &object)) {
+            if !self.mute.as_mut().map_or(Ok(false), |mute| mute.drops_object(batch.change, &object))? {
                 if !self.may_write(chunk, &object, is_paid_for) {
                     return Ok(false);
                 }

@@ -47,7 +47,7 @@ impl<K> Default for ByNamespace<K> {
 
 impl<K: Ord + Copy> ByNamespace<K> {
     pub fn insert(&mut self, share: &Share, key: K) {
-        if !share.everywhere().is_empty() {
+        if share.is_wide() {
             return self.everywhere.count_up(key);
         }
         for (namespace, _) in share.namespaces() {
@@ -59,7 +59,7 @@ impl<K: Ord + Copy> ByNamespace<K> {
     }
 
     pub fn remove(&mut self, share: &Share, key: K) {
-        if !share.everywhere().is_empty() {
+        if share.is_wide() {
             self.everywhere.count_down(key);
             return;
         }

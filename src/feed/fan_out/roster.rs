@@ -14,8 +14,8 @@ use super::{
 use crate::{
     feed::{
         context::Context,
-        event::{Change, Event},
-        filter::Filter,
+        event::{Change, Event, Sight},
+        filter::{Filter, steps_of_criteria},
         scope::Scope,
         store::Recent,
     },
@@ -125,14 +125,16 @@ impl Roster {
         let max_backlog = context.config.load().cache.watch_backlog_bytes;
         let mut verdicts = HashMap::<&Filter, Option<Change>>::new();
         for circle in self.near(object.namespace()) {
-            stint.spend(1).await;
-            if !circle.scope.contains(object.namespace(), object.name()) {
-                continue;
-            }
-            for subscriber in circle.members.iter().filter(|subscriber| wants(subscriber, event)) {
+            stint.spend(1 + 2 * steps_of_criteria(&circle.scope)).await;
+            let Some(sight) = event.sight_from(&circle.scope) else { continue };
+            for subscriber in circle.members.iter().filter(|subscriber| wants(subscriber, event, sight)) {
                 let filter = &subscriber.watcher.filter;
-                let judge = || event.seen_through(filter);
-                let seen = if filter.is_empty() { judge() } else { *verdicts.entry(filter).or_insert_with(judge) };
+                let judge = || event.seen_with(sight, filter);
+                let seen = if filter.is_empty() || sight != Sight::Whole {
+                    judge()
+                } else {
+                    *verdicts.entry(filter).or_insert_with(judge)
+                };
                 if seen.is_some_and(|seen| {
                     subscriber.offer(Item::Live(delivery.clone(), seen), object.revision, max_backlog)
                 }) {
@@ -153,8 +155,8 @@ impl Roster {
                 for watcher in members.iter().map(|it| &it.watcher).filter(|it| it.after < relist.revision) {
                     let mut is_affected = differences.is_none();
                     for object in differences.iter().flatten() {
-                        stint.spend(watcher.filter.steps()).await;
-                        is_affected = scope.contains(namespace, object.name()) && watcher.filter.matches(object);
+                        stint.spend(watcher.filter.steps() + steps_of_criteria(scope)).await;
+                        is_affected = object.is_in(scope) && watcher.filter.matches(object);
                         if is_affected {
                             break;
                         }
@@ -185,8 +187,8 @@ impl Drop for Roster {
     }
 }
 
-/// Ends a watcher whose selectors cannot be tested on the event. Its resume goes to the API server.
-fn wants(subscriber: &Subscriber, event: &Event) -> bool {
+/// Ends a watcher whose selectors or criteria cannot be tested on the event. Its resume goes to the API server.
+fn wants(subscriber: &Subscriber, event: &Event, sight: Sight) -> bool {
     let watcher = &subscriber.watcher;
     if event.object.revision <= watcher.after {
         subscriber.note_late_event();
@@ -195,7 +197,7 @@ fn wants(subscriber: &Subscriber, event: &Event) -> bool {
     if watcher.control.ending().is_some() {
         return false;
     }
-    let can_be_judged = event.can_be_judged_by(&watcher.filter);
+    let can_be_judged = event.can_be_judged_by(sight, &watcher.filter);
     if !can_be_judged {
         subscriber.finish(event.object.revision - 1, Ending::Rerouted);
     }
@@ -206,12 +208,12 @@ async fn replay(subscriber: &Subscriber, scope: &Scope, missed: &Recent, stint: 
     let filter = &subscriber.watcher.filter;
     for event in missed.in_order() {
         let object = &event.object;
-        if scope.contains(object.namespace(), object.name())
-            && wants(subscriber, event)
-            && let Some(seen) = event.seen_through(filter)
+        if let Some(sight) = event.sight_from(scope)
+            && wants(subscriber, event, sight)
+            && let Some(seen) = event.seen_with(sight, filter)
         {
             subscriber.offer(Item::Past(Arc::downgrade(event), seen), object.revision, usize::MAX);
         }
-        stint.spend(2 * filter.steps()).await;
+        stint.spend(2 * (filter.steps() + steps_of_criteria(scope))).await;
     }
 }

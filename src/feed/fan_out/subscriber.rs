@@ -139,7 +139,7 @@ impl Subscriber {
             Item::Past(event, _) => event.upgrade(),
             _ => None,
         });
-        let revoked = events.filter(|event| !new.contains(event.object.namespace(), event.object.name()));
+        let revoked = events.filter(|event| !event.object.is_in(new));
         let (revoked_bytes, steps) = (revoked.map(|event| event.object.size()).sum::<usize>(), mailbox.queue.len());
         if revoked_bytes > HARMLESS_BACKLOG || self.watcher.control.ending().is_some() {
             drop(mailbox);

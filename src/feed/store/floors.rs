@@ -43,7 +43,7 @@ impl Floors {
         let is_refused = |floor: &u64| *floor > revision;
         if is_refused(&self.everywhere) {
             false
-        } else if share.everywhere().is_empty() && share.namespaces().len() < self.by_namespace.len() {
+        } else if !share.is_wide() && share.namespaces().len() < self.by_namespace.len() {
             !share.namespaces().iter().any(|(namespace, _)| self.by_namespace.get(&**namespace).is_some_and(is_refused))
         } else {
             !self.by_namespace.iter().any(|(namespace, floor)| is_refused(floor) && share.touches(namespace))

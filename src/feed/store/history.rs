@@ -125,7 +125,7 @@ impl History {
         }
         let trails: Vec<&Trail> = if revision >= self.last.0 {
             Vec::new()
-        } else if share.everywhere().is_empty() && share.namespaces().len() < self.trails.len() {
+        } else if !share.is_wide() && share.namespaces().len() < self.trails.len() {
             share.namespaces().iter().filter_map(|(namespace, _)| self.trails.get(&**namespace)).collect()
         } else {
             self.trails.iter().filter(|(namespace, _)| share.touches(namespace)).map(|(_, trail)| trail).collect()

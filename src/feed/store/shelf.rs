@@ -108,7 +108,7 @@ impl Shelf {
 
     /// Those that can hold the share's objects, in key order, so that other tenants' objects cost nothing.
     pub fn compartments_of(&self, share: &Share) -> Vec<&Compartment> {
-        if !share.everywhere().is_empty() || self.compartments.len() < share.namespaces().len() {
+        if share.is_wide() || self.compartments.len() < share.namespaces().len() {
             return self.namespaces().filter(|(namespace, _)| share.touches(namespace)).map(|(_, it)| it).collect();
         }
         let prefixes = share.namespaces().iter().map(|(namespace, _)| prefix(namespace));

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use super::{history::Recent, shelf::Shelf};
 use crate::{
-    feed::{filter::Filter, listing::Page, object::Object},
+    feed::{
+        filter::{Filter, steps_of_criteria},
+        listing::Page,
+        object::Object,
+    },
     rbac::Share,
     stream::Stint,
 };
@@ -38,11 +42,11 @@ impl Snapshot {
             stint.spend(5).await;
         }
         let (mut objects, mut rest) = (Vec::new(), 0);
-        let (limit, steps) = (page.limit.unwrap_or(usize::MAX), filter.steps());
+        let (limit, steps) = (page.limit.unwrap_or(usize::MAX), filter.steps() + steps_of_criteria(share));
         for compartment in self.shelf.compartments_of(share) {
             for object in compartment.after(page.after.unwrap_or_default()) {
                 stint.spend(steps).await;
-                if !share.contains(object.namespace(), object.name()) || !filter.matches(object) {
+                if !object.is_in(share) || !filter.matches(object) {
                     continue;
                 }
                 if objects.len() < limit {

@@ -7,9 +7,9 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use super::plan;
 use crate::{
     access::Terms,
-    api::{ContinueToken, Query, RequestInfo, Status, TypeKey},
+    api::{ContinueToken, Identity, Query, RequestInfo, Status, TypeKey},
     feed::{LookupError, NoFeed, ResourceType},
-    rbac::Share,
+    rbac::{Criteria, Entry, Index, Share},
     read::{
         facts::{Facts, FeedState, Granted, Lookup, Permission, Standing},
         request::Request,
@@ -39,6 +39,22 @@ impl Case {
 
 fn share(namespaces: &[&str]) -> Share {
     Share::default().of_parts(&namespaces.iter().map(|namespace| (*namespace, "")).collect::<Vec<_>>())
+}
+
+/// Makes it a read of a cluster-scoped type by a caller who has these views.
+fn grant_views(case: &mut Case, names: &[&str]) {
+    let both = serde_json::json!({
+        "rules": [{"verbs": ["tenantmux:view"], "apiGroups": [""], "resources": ["*"], "resourceNames": names}],
+        "roleRef": {"kind": "ClusterRole", "name": "it"},
+        "subjects": [{"kind": "User", "name": "alice"}],
+    });
+    let mut index = Index::default();
+    for is_role in [true, false] {
+        index.apply("", "it", Entry::parse(is_role, "", "it", both.to_string().as_bytes()).unwrap());
+    }
+    let (alice, volumes) = (Identity::of_user("alice").unwrap(), TypeKey::new("", "v1", "persistentvolumes"));
+    case.granted().share = Arc::new(Share::default().with_criteria(Criteria::granted(&index, &alice, &volumes, None)));
+    case.kind().namespaced = false;
 }
 
 fn planned(target: &str, twists: &[Twist]) -> String {
@@ -82,6 +98,10 @@ const EXPIRED: Twist = |case| case.granted().standing = Standing::Expired;
 const NOTHING: Twist = |case| case.facts.permission = Some(Permission::Nothing);
 const UNDECIDABLE: Twist = |case| case.facts.permission = Some(Permission::Refused(Status::unavailable("")));
 const LOADING_RBAC: Twist = |case| case.facts.rbac_loaded = false;
+
+const ONE_SELECTOR: Twist = |case| grant_views(case, &["labels:a"]);
+const TWO_SELECTORS: Twist = |case| grant_views(case, &["labels:a", "labels:b"]);
+const CLAIMED: Twist = |case| grant_views(case, &["claimed"]);
 
 const HEAD: Twist = |case| case.method = Method::HEAD;
 const TABLE: Twist = |case| case.accept = "application/json;as=Table;v=v1;g=meta.k8s.io";
@@ -192,6 +212,19 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     ("pods?watch=1&rv=7&labelSelector=x", &[LEFT_OUT, EXACT], "forward: uncached"),
     ("pods?watch=1&rv=0", &[LEFT_OUT], "watch: State([Upstream]), then Feed"),
     ("pods?watch=1&rv=0", &[LEFT_OUT, EXACT], "forward: uncached"),
+
+    // Views by criteria.
+    ("pods", &[CLAIMED], "list: [Comparison, CheapUpstream, Barrier, Upstream]"),
+    ("pods", &[ONE_SELECTOR, UNCACHED, AGGREGATED], "list: [Upstream]"),
+    ("pods", &[ONE_SELECTOR, YAML], "refuse: 406"),
+    ("pods?watch=1&rv=7", &[CLAIMED], "watch: After(7), then Feed"),
+    ("pods?watch=1&rv=7", &[ONE_SELECTOR, UNCACHED], "watch: After(7), then RelayAsProxy"),
+    ("pods?watch=1&rv=7", &[ONE_SELECTOR, LEFT_OUT], "watch: After(7), then RelayAsProxy"),
+    ("pods?watch=1&rv=7", &[ONE_SELECTOR, FORBIDDEN], "refuse merge: uncached_view"),
+    ("pods?watch=1", &[ONE_SELECTOR, UNCACHED, AGGREGATED], "refuse merge: uncached_view"),
+    ("pods?watch=1&rv=7", &[TWO_SELECTORS, UNCACHED], "refuse merge: uncached_view"),
+    ("pods?watch=1&rv=7", &[CLAIMED, LEFT_OUT], "refuse merge: uncached_view"),
+    ("pods?watch=1&rv=7", &[CLAIMED, RESTARTING], "refuse: 503"),
 
     // Rights.
     ("pods", &[NOTHING], "forward: not_allowed"),

@@ -3,6 +3,7 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use crate::{
+    access::Grant,
     api::ListFreshness,
     feed::{Demand, Feed, Listing, Page},
     read::granted::{Read, Setback},
@@ -41,7 +42,9 @@ pub(super) async fn if_same(read: &Read<'_>, page: Page<'_>) -> Result<Option<Li
 
 /// Whether the server would give the caller its share in a few lists.
 pub(super) fn has_few_parts(read: &Read<'_>) -> bool {
-    read.kind.key.is_namespaces() || (read.grant.terms.listable && read.grant.scope.parts().len() <= FEW_PARTS)
+    let Grant { scope, terms, .. } = &read.grant;
+    scope.criteria().is_none()
+        && (read.kind.key.is_namespaces() || (terms.listable && scope.parts().len() <= FEW_PARTS))
 }
 
 pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {

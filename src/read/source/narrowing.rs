@@ -70,7 +70,7 @@ async fn narrow(read: &mut Read<'_>, listing: &mut Listing) -> Result<bool, Setb
     {
         return Ok(false);
     }
-    listing.objects.retain(|object| grant.scope.contains(object.namespace(), object.name()));
+    listing.objects.retain(|object| object.is_in(&grant.scope));
     listing.remaining = None;
     read.grant = grant;
     // The next page would have to start after an object that the caller may no longer know of.

@@ -30,8 +30,9 @@ pub(super) async fn list(read: &Read<'_>, page: Page<'_>) -> Result<Found, Setba
 
 async fn list_parts(read: &Read<'_>, page: Page<'_>, at_once: bool) -> Result<Found, Setback> {
     let Read { feeds, call, kind, options, grant, .. } = read;
-    // The server does not list Namespaces for those who may only get them.
-    let mandate = (grant.terms.listable && !kind.key.is_namespaces() && !at_once).then_some(&call.mandate);
+    // The server does not list Namespaces for those who may only get them, and knows of no criteria.
+    let is_the_servers = grant.terms.listable && !kind.key.is_namespaces() && grant.scope.criteria().is_none();
+    let mandate = (is_the_servers && !at_once).then_some(&call.mandate);
     if let (None, Err(unknown)) = (mandate, &read.filter) {
         // Nothing that the proxy does not understand is sent with its own rights.
         return Err(Status::bad_request(unknown).into());

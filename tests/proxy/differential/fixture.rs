@@ -63,11 +63,37 @@ pub enum View {
     Namespace,
     /// The tenant, cluster-wide.
     Merged,
+    /// The holder of a view of a cluster-scoped type, by one selector.
+    OneSelector,
+    /// The same by two, between which objects move.
+    TwoSelectors,
 }
 
 impl View {
     pub fn of(kind: Kind) -> &'static [Self] {
-        if kind.namespaced { &[Self::Whole, Self::Namespace, Self::Merged] } else { &[Self::Whole] }
+        if kind.namespaced {
+            &[Self::Whole, Self::Namespace, Self::Merged]
+        } else {
+            &[Self::Whole, Self::OneSelector, Self::TwoSelectors]
+        }
+    }
+
+    /// Whether the server would refuse its reads.
+    pub fn is_merged(self) -> bool {
+        !matches!(self, Self::Whole | Self::Namespace)
+    }
+
+    /// The query with which a reader of everything gets the same from the server.
+    pub fn for_server(self, query: &str) -> String {
+        let selector = match self {
+            Self::OneSelector => "labelSelector=tier%3Dweb",
+            Self::TwoSelectors => "labelSelector=tier+in+(db,web)",
+            _ => return query.to_owned(),
+        };
+        match query.split_once("labelSelector=") {
+            Some((before, own)) => format!("{before}{selector},{own}"),
+            None => format!("{query}&{selector}"),
+        }
     }
 
     pub fn namespace(self) -> &'static str {
@@ -96,8 +122,13 @@ pub struct Pair {
 
 impl Pair {
     pub fn viewing(&self, view: View) -> (Client, Client) {
-        let token = if view == View::Whole { "reader" } else { "tenant" };
-        (self.server.with_token(token), self.proxy.with_token(token))
+        let (direct, proxied) = match view {
+            View::Whole => ("reader", "reader"),
+            View::Namespace | View::Merged => ("tenant", "tenant"),
+            View::OneSelector => ("reader", "viewer"),
+            View::TwoSelectors => ("reader", "wider-viewer"),
+        };
+        (self.server.with_token(direct), self.proxy.with_token(proxied))
     }
 }
 
@@ -134,7 +165,8 @@ impl Fixture {
     }
 
     async fn build() -> Result<Self> {
-        let builder = ControlPlane::builder().user("reader", "reader", "", &[]).user("tenant", "tenant", "", &[]);
+        let users = ["reader", "tenant", "viewer", "wider-viewer"].into_iter();
+        let builder = users.fold(ControlPlane::builder(), |builder, user| builder.user(user, user, "", &[]));
         let cluster = builder.start().await?;
         let admin = cluster.admin();
         cluster.crd(&widget_definition()).await?;
@@ -145,6 +177,11 @@ impl Fixture {
         cluster.grant(Subject::User("reader".into()), None, &[Rule::read(&["*.*"])]).await?;
         for namespace in SHARE {
             cluster.grant(Subject::User("tenant".into()), Some(namespace), &[Rule::read(&["*.*"])]).await?;
+        }
+        let selectors = ["labels:tier=web", "labels:tier=db"];
+        for (user, views) in [("viewer", &selectors[..1]), ("wider-viewer", &selectors)] {
+            let rule = Rule::new(&["tenantmux:view"], &["nodes", "gadgets.example.com"]).names(views);
+            cluster.grant(Subject::User(user.into()), None, &[rule]).await?;
         }
         super::selectors::populate(&cluster).await?;
         super::built_in::populate(&cluster).await?;

@@ -23,10 +23,10 @@ struct Case {
 }
 
 /// All pages of a list.
-async fn pages(client: &Client, case: &Case, namespace: &str, accept: &str) -> Result<Vec<Reply>> {
+async fn pages(client: &Client, case: &Case, namespace: &str, query: &str, accept: &str) -> Result<Vec<Reply>> {
     let (mut pages, mut position) = (Vec::new(), case.start.clone());
     loop {
-        let target = format!("{}?{}&{position}", case.kind.path(namespace), case.query);
+        let target = format!("{}?{query}&{position}", case.kind.path(namespace));
         let reply = client.get(&target).accept(accept).send().await?;
         let list = reply.decoded().unwrap_or_default();
         pages.push(reply);
@@ -76,20 +76,20 @@ fn paging(pages: &[Reply], counted: bool) -> Vec<Value> {
 
 async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
     let (server, proxy) = pair.viewing(case.view);
-    let proxied = pages(&proxy, case, case.view.namespace(), &case.accept).await?;
+    let proxied = pages(&proxy, case, case.view.namespace(), &case.query, &case.accept).await?;
     let (first, source) = (&proxied[0], proxied[0].header(SOURCE));
-    let own_words = source.is_some() || case.view == View::Merged;
+    let own_words = source.is_some() || case.view.is_merged();
     let accept = if own_words { as_proxied(case.kind, &case.accept) } else { case.accept.clone() };
     let mut direct = Vec::new();
     for namespace in case.view.parts() {
-        direct.extend(pages(&server, case, namespace, &accept).await?);
+        direct.extend(pages(&server, case, namespace, &case.view.for_server(&case.query), &accept).await?);
     }
     same(&joined(&direct, case)?, &joined(&proxied, case)?)?;
     if source.is_none() {
         return Ok(false);
     }
 
-    ensure!(first.header(SCOPE).is_some() == (case.view == View::Merged), "the scope header is wrong");
+    ensure!(first.header(SCOPE).is_some() == case.view.is_merged(), "the scope header is wrong");
     let list = first.decoded()?;
     ensure!(list["items"].is_array() || list["rows"].is_array(), "the objects are not an array");
     for page in &proxied {
@@ -98,7 +98,7 @@ async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
     // With a selector, the server may promise a page that turns out to be empty. Without a watch cache it pages RV 0.
     let pages_any_state = case.kind.resource == "events" && case.start == "resourceVersion=0";
     intended("Page boundaries");
-    if case.view != View::Merged && !case.query.contains("Selector") && !pages_any_state {
+    if !case.view.is_merged() && !case.query.contains("Selector") && !pages_any_state {
         intended("`remainingItemCount`");
         let counted = source == Some("memory");
         same(&paging(&direct, counted).into(), &paging(&proxied, counted).into())?;

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod fixture;
+mod gets;
 mod lists;
 mod selectors;
 mod watches;

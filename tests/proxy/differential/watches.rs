@@ -33,12 +33,12 @@ struct Transcript {
 }
 
 impl Transcript {
-    async fn record(client: &Client, case: &Case, namespace: &str, accept: &str) -> Result<Self> {
+    async fn record(client: &Client, case: &Case, namespace: &str, query: &str, accept: &str) -> Result<Self> {
         let Kind { api, .. } = case.kind;
         let path = case.kind.path(namespace);
         let target =
             if case.legacy_path { path.replace(api, &format!("{api}/watch")) + "?" } else { path + "?watch=1&" };
-        let watch = client.get(&format!("{target}timeoutSeconds=3&{}", case.query)).accept(accept).watch().await?;
+        let watch = client.get(&format!("{target}timeoutSeconds=3&{query}")).accept(accept).watch().await?;
         let (served, headers) = (watch.header(SOURCE).is_some(), headers_that_matter(&watch.headers));
         let mut transcript = Self { served, headers, ..Self::default() };
         let (events, ending) = watch.finish().await?;
@@ -75,8 +75,10 @@ impl Transcript {
 
 async fn compare(pair: &Pair, case: &Case) -> Result<bool> {
     let ((server, proxy), accept) = (pair.viewing(case.view), as_proxied(case.kind, &case.accept));
-    let parts = case.view.parts().into_iter().map(|namespace| Transcript::record(&server, case, namespace, &accept));
-    let proxied = Transcript::record(&proxy, case, case.view.namespace(), &case.accept);
+    let query = case.view.for_server(&case.query);
+    let parts =
+        case.view.parts().into_iter().map(|namespace| Transcript::record(&server, case, namespace, &query, &accept));
+    let proxied = Transcript::record(&proxy, case, case.view.namespace(), &case.query, &case.accept);
     let (mut parts, proxied) = tokio::try_join!(try_join_all(parts), proxied)?;
 
     let mut union = parts.remove(0);
@@ -129,7 +131,7 @@ async fn watches_are_the_servers() -> Result<()> {
         }
     }
     let pair = fixture.pair();
-    let eventful = compare_all(&cases, 70, async |case| compare(&pair, case).await).await;
+    let eventful = compare_all(&cases, 82, async |case| compare(&pair, case).await).await;
     assert!(eventful > 150);
     Ok(())
 }
