@@ -12,6 +12,7 @@ mod rights;
 mod shares;
 mod survey;
 mod tokens;
+mod views;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
@@ -74,6 +75,7 @@ enum Check {
     OutsideNamespaces,
     UnreadableTypes,
     ListWithoutWatch,
+    UnusableViews,
     ArgocdProjects,
 }
 
@@ -110,6 +112,7 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
             Check::OutsideNamespaces => shares::outside_namespaces(&survey),
             Check::UnreadableTypes => shares::unreadable_types(&survey).await?,
             Check::ListWithoutWatch => shares::list_without_watch(&survey),
+            Check::UnusableViews => views::unusable(&survey).await?,
             Check::ArgocdProjects => argocd::trespasses(&survey),
         };
         report.add(check, findings);

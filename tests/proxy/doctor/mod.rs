@@ -6,6 +6,7 @@ mod install;
 mod proxy;
 mod tenants;
 mod tokens;
+mod views;
 
 use std::{path::Path, process::Command};
 
