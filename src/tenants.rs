@@ -13,7 +13,7 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, timeout},
 };
 
@@ -27,6 +27,7 @@ use crate::{
 
 const OWN_CALLS: usize = 8;
 const OWN_CALL_WAIT: Duration = Duration::from_secs(20);
+const PACED_LISTS: usize = 2;
 const TRANSITIONS: usize = 4;
 const IDLE_LIFE: Duration = Duration::from_secs(300);
 
@@ -38,6 +39,7 @@ pub struct Tenant {
     open: [AtomicUsize; 3],
     allowance: Mutex<Allowance>,
     own_calls: Semaphore,
+    paced_lists: Semaphore,
     /// For preparing transitions, whose objects are paid for only once they have been found.
     pub transitions: Semaphore,
 }
@@ -100,10 +102,18 @@ impl Tenant {
         &self,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let busy =
-            |_| Status::too_many_requests("rate", format!("tenant {:?} has too many look-ups waiting", self.name));
-        let _turn = timeout(OWN_CALL_WAIT, self.own_calls.acquire()).await.map_err(busy)?;
+        let _turn = self.wait_for(&self.own_calls, "look-ups").await?;
         work.await
+    }
+
+    /// To be taken first by such work if it sleeps between pages, so that it leaves most turns to the tenant's watches.
+    pub async fn place_for_paced_list(&self) -> Result<SemaphorePermit<'_>, Status> {
+        self.wait_for(&self.paced_lists, "lists of views").await
+    }
+
+    async fn wait_for<'a>(&self, places: &'a Semaphore, what: &str) -> Result<SemaphorePermit<'a>, Status> {
+        let busy = || Status::too_many_requests("rate", format!("tenant {:?} has too many {what} waiting", self.name));
+        timeout(OWN_CALL_WAIT, places.acquire()).await.ok().and_then(Result::ok).ok_or_else(busy)
     }
 
     pub fn open(self: &Arc<Self>, usage: Usage) -> Result<Slot, Status> {
@@ -164,6 +174,7 @@ impl Tenants {
                 requests: AtomicU64::new(0),
                 open: Default::default(),
                 own_calls: Semaphore::new(OWN_CALLS),
+                paced_lists: Semaphore::new(PACED_LISTS),
                 transitions: Semaphore::new(TRANSITIONS),
                 allowance,
             })

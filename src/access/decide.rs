@@ -10,12 +10,19 @@ use super::{
     question::{Elsewhere, Question},
     reviews::requests_for,
     views::{Standing, View, Views},
+    world::World,
 };
 use crate::{
     api::{Attributes, Identity, Status, TypeKey},
     feed::Scope,
     rbac::{Criterion, Share},
 };
+
+/// What a caller may get through its views.
+pub struct Gettable {
+    pub scope: Scope,
+    world: Arc<World>,
+}
 
 impl Access {
     pub fn rbac_allows(&self, identity: &Identity, request: &Attributes) -> bool {
@@ -82,7 +89,7 @@ impl Access {
     }
 
     /// The objects that the verb `tenantmux:view` lets the caller get. A right to list others does not add to them.
-    pub async fn decide_gets(&self, question: &Question) -> Result<Option<Scope>, Status> {
+    pub async fn decide_gets(&self, question: &Question) -> Result<Option<Gettable>, Status> {
         self.pulse.await_proof().await;
         self.until_fresh().await?;
         let world = self.world();
@@ -91,7 +98,14 @@ impl Access {
         if world.config.authorization.confirm {
             share = self.reviews.confirmed_share(&world, question, "get", &share).await?;
         }
-        Ok((!share.is_empty()).then(|| self.issuer.issue(share)))
+        Ok((!share.is_empty()).then(|| Gettable { scope: self.issuer.issue(share), world }))
+    }
+
+    /// Whether RBAC and the config are still those that decided it.
+    pub async fn is_unchanged(&self, gettable: &Gettable) -> Result<bool, Status> {
+        self.pulse.await_proof().await;
+        self.until_fresh().await?;
+        Ok(Arc::ptr_eq(&self.world(), &gettable.world))
     }
 
     /// The kept view. Only the first to ask computes it, on its own task.

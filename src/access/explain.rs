@@ -1,6 +1,6 @@
 //! The answer to "why can't I see it?". It holds only what concerns the caller.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
@@ -15,11 +15,18 @@ use crate::{
     rbac::{Criterion, Grants, Names, Share},
 };
 
+// A tenant can bind a role of many long names many times, and a report would hold their product.
+const MAX_GRANTS: usize = 5000;
+const MAX_VIEWS: usize = 200;
+/// For each share, and for all grants together. Once they are used up, each further set shows one.
+const MAX_NAMES: usize = 2000;
+const MAX_TEXT_BYTES: usize = 512;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
-    pub list: Arc<Share>,
-    pub watch: Arc<Share>,
+    list: Share,
+    watch: Share,
     list_only: Share,
     watch_only: Share,
     narrowed_to: Option<NamespacePatterns>,
@@ -28,6 +35,30 @@ pub struct Explanation {
     answers_empty: bool,
     grants: Vec<Source>,
     views: Vec<OfferedView>,
+    omitted: Omitted,
+}
+
+/// How many of each the report has no room for.
+#[derive(Default, Serialize)]
+struct Omitted {
+    grants: usize,
+    views: usize,
+    /// Of the shares and grants that it does show.
+    names: usize,
+}
+
+impl Omitted {
+    /// Cuts the sets of one part of the report.
+    fn name_cutter(&mut self) -> impl FnMut(&Names) -> Names {
+        let mut room = MAX_NAMES;
+        move |names| {
+            let Names::Only(names) = names else { return Names::All };
+            let shown = names.len().min(room.max(1));
+            room = room.saturating_sub(shown);
+            self.names += names.len() - shown;
+            names.iter().take(shown).map(|name| shortened(name)).collect()
+        }
+    }
 }
 
 /// What a role of the caller's names for the verb `tenantmux:view`.
@@ -63,57 +94,77 @@ impl Access {
         let (elsewhere, _) = self.reviews.elsewhere(&world, question).await?;
         let question = &Question { elsewhere, ..question.clone() };
         let view = self.reviews.confirmed(&world, question, &View::of(&world, question)).await?;
-        let (mut grants, mut granted) = (Vec::new(), Grants::new(&world.index, &kind.key, kind.namespaced));
-        for (verb, share) in [("list", &view.list), ("watch", &view.watch)] {
-            for (binding, names) in granted.sources(identity, verb) {
-                grants.push(Source {
-                    namespace: binding.namespace.clone(),
-                    binding: binding.name.clone(),
-                    role: with_kind(&binding.role),
-                    verb,
-                    names,
-                    served: match binding.namespace.as_str() {
-                        "" => !share.everywhere().is_empty(),
-                        namespace if kind.namespaced => !share.in_namespace(namespace).is_empty(),
-                        namespace => share.contains("", namespace),
-                    },
-                });
-            }
+        let (mut omitted, mut granted) = (Omitted::default(), Grants::new(&world.index, &kind.key, kind.namespaced));
+        let mut sources = Vec::new();
+        for verb in ["list", "watch"] {
+            sources.extend(granted.sources(identity, verb).into_iter().map(|(binding, names)| (binding, verb, names)));
         }
-        let identify = |source: &Source| (source.namespace.clone(), source.binding.clone(), source.verb);
-        grants.sort_by_cached_key(identify);
-        grants.dedup_by_key(|source| identify(source));
+        sources.sort_by_key(|&(binding, verb, _)| (&binding.namespace, &binding.name, verb));
+        omitted.grants = sources.len().saturating_sub(MAX_GRANTS);
+        let grants = {
+            let mut cut = omitted.name_cutter();
+            let grants = sources.into_iter().take(MAX_GRANTS).map(|(binding, verb, names)| Source {
+                namespace: binding.namespace.clone(),
+                binding: shortened(&binding.name),
+                role: with_kind(&binding.role),
+                verb,
+                names: cut(&names),
+                served: match binding.namespace.as_str() {
+                    "" => !view.share(verb).everywhere().is_empty(),
+                    namespace if kind.namespaced => view.share(verb).touches(namespace),
+                    namespace => view.share(verb).contains("", namespace),
+                },
+            });
+            grants.collect()
+        };
+        let views;
+        (views, omitted.views) = self.offered_views(question, &view).await?;
+        let mut abridged = |share: &Share| share.map_names(omitted.name_cutter());
         Ok(Explanation {
-            list_only: view.list.without(&view.watch),
-            watch_only: view.watch.without(&view.list),
-            list: view.list,
-            watch: view.watch,
+            list: abridged(&view.list),
+            watch: abridged(&view.watch),
+            list_only: abridged(&view.list.without(&view.watch)),
+            watch_only: abridged(&view.watch.without(&view.list)),
             narrowed_to: question.settings(&world.config).narrowing,
             allowed_elsewhere: elsewhere != Elsewhere::default(),
             answers_empty: view.answers_empty,
             grants,
-            views: self.offered_views(question).await?,
+            views,
+            omitted,
         })
     }
 
-    async fn offered_views(&self, question: &Question) -> Result<Vec<OfferedView>, Status> {
+    /// Also returns how many it leaves out.
+    async fn offered_views(&self, question: &Question, view: &View) -> Result<(Vec<OfferedView>, usize), Status> {
         let (world, Question { identity, kind, .. }) = (self.world(), question);
-        let served = self.decide_gets(question).await?;
-        let is_served = |criterion| served.as_ref().and_then(|it| it.criteria()).is_some_and(|all| all.has(&criterion));
-        let offered = world.index.views_offered_to(identity, &kind.key).into_iter().map(|(binding, name)| {
-            let void_because = match Criterion::of_type(name, &kind.key, kind.namespaced).map(is_served) {
-                Err(why) => Some(why),
-                Ok(_) if !binding.namespace.is_empty() => Some("only a ClusterRoleBinding grants a view".to_owned()),
-                Ok(is_served) => (!is_served).then(|| "another authorizer denies it".to_owned()),
-            };
-            let (namespace, role) = (binding.namespace.clone(), with_kind(&binding.role));
-            OfferedView { namespace, binding: binding.name.clone(), role, view: name.to_owned(), void_because }
+        let gets = self.decide_gets(question).await?;
+        let served = [gets.as_ref().map(|gets| &*gets.scope), Some(&*view.list), Some(&*view.watch)];
+        let is_served = |criterion| served.iter().filter_map(|&share| share?.criteria()).any(|all| all.has(&criterion));
+        let (offered, omitted) = world.index.views_offered_to(identity, &kind.key, MAX_VIEWS);
+        let offered = offered.into_iter().map(|(binding, name)| OfferedView {
+            namespace: binding.namespace.clone(),
+            binding: shortened(&binding.name),
+            role: with_kind(&binding.role),
+            view: shortened(name),
+            void_because: if binding.namespace.is_empty() {
+                match Criterion::of_type(name, &kind.key, kind.namespaced).map(is_served) {
+                    Err(why) => Some(why),
+                    Ok(is_served) => (!is_served).then(|| "another authorizer denies it".to_owned()),
+                }
+            } else {
+                Some("only a ClusterRoleBinding grants a view".to_owned())
+            },
         });
-        Ok(offered.collect::<BTreeSet<_>>().into_iter().collect())
+        Ok((offered.collect::<BTreeSet<_>>().into_iter().collect(), omitted))
     }
+}
+
+fn shortened(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+    format!("{start}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 fn with_kind(role: &str) -> String {
     let (home, name) = role.split_once('/').unwrap_or_default();
-    format!("{}/{name}", if home.is_empty() { "ClusterRole" } else { "Role" })
+    format!("{}/{}", if home.is_empty() { "ClusterRole" } else { "Role" }, shortened(name))
 }

@@ -31,6 +31,7 @@ use std::sync::{
 use arc_swap::ArcSwap;
 pub use authorizers::{ACCESS_REVIEWS, rbac_is_alone};
 use dashmap::DashMap;
+pub use decide::Gettable;
 #[cfg(test)]
 pub use grant::RESUME_CHECK;
 pub use grant::{Grant, Terms};

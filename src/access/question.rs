@@ -68,8 +68,14 @@ impl Question {
     }
 
     /// The request as the server would authorize it: at the cluster scope, whatever the selector says.
+    /// Only the get of a Namespace counts as within that namespace.
     pub(super) fn attributes(&self, verb: &'static str) -> Attributes {
-        Attributes { name: self.name.to_string(), ..Attributes::new(verb, self.kind.key.clone()) }
+        let namespace = if verb == "get" && self.kind.key.is_namespaces() { &self.name } else { "" };
+        Attributes {
+            namespace: namespace.to_owned(),
+            name: self.name.to_string(),
+            ..Attributes::new(verb, self.kind.key.clone())
+        }
     }
 
     /// Whether its objects are in namespaces, or are namespaces.

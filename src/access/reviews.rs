@@ -193,6 +193,15 @@ impl Reviews {
         self.cached(world, identity, request, life).await
     }
 
+    /// Whether an authorizer forbids outright what RBAC need not allow.
+    async fn denies(&self, world: &World, identity: &Arc<Identity>, request: &Attributes) -> Result<bool, Status> {
+        let life = |answer| if answer == Answer::Failed { FAILURE_LIFE } else { answer_life(world) };
+        match self.cached(world, identity, request, life).await? {
+            Answer::Failed => Err(authorizer_failed()),
+            answer => Ok(answer == Answer::Denied),
+        }
+    }
+
     /// For a request that the index allows, or that the server has just allowed.
     pub async fn confirms_yes(
         &self,

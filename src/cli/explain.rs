@@ -208,6 +208,14 @@ fn table(report: &Value) -> Result<String, fmt::Error> {
     } else if rows.len() == 1 {
         writeln!(out, "\nNo binding lets this user list or watch {}.", text(&report["resource"]))?;
     }
+    let omitted = ["grants", "views", "names"].into_iter().filter_map(|what| {
+        let count = access["omitted"][what].as_u64().filter(|count| *count > 0)?;
+        Some(format!("{count} of the {what}"))
+    });
+    let omitted = omitted.collect::<Vec<_>>().join(", ");
+    if !omitted.is_empty() {
+        writeln!(out, "\nThe report is too long, and leaves out {omitted}.")?;
+    }
     Ok(out)
 }
 

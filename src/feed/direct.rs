@@ -11,7 +11,7 @@ use super::{
     wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
-    api::{ContinueToken, ReadOptions, Status, escape},
+    api::{ContinueToken, ReadOptions, RequestInfo, Status, escape},
     stream::{Budget, Charge, Stint},
     upstream::{Lane, Mandate, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
@@ -37,9 +37,20 @@ pub struct DirectRead<'a> {
     pub budget: &'a Arc<Budget>,
 }
 
+impl DirectRead<'_> {
+    /// Whether each page waits for the tenant's allowance. A small view can take a list of a large type, which the
+    /// proxy's own account answers for. The server looks a name up, but scans for one that no object can have.
+    pub fn is_paced(&self) -> bool {
+        let name = self.options.fields.required("metadata.name");
+        self.scope.criteria().is_some() && !name.is_some_and(RequestInfo::is_object_name)
+    }
+}
+
 pub enum DirectError {
     /// The server does not let the caller list a part of its scope, though the proxy's RBAC does.
     Denied(Status),
+    /// Something that is stored may be the cause.
+    Unreadable(Status),
     Failed(Status),
 }
 
@@ -65,6 +76,7 @@ impl From<UpstreamError> for DirectError {
     fn from(error: UpstreamError) -> Self {
         match error {
             UpstreamError::Refused(Refusal::Forbidden, status) => Self::Denied(status),
+            other if other.may_be_about_content() => Self::Unreadable(other.into()),
             other => Self::Failed(other.into()),
         }
     }
@@ -186,8 +198,11 @@ impl Reader<'_> {
             _ => format!("&resourceVersionMatch=Exact&resourceVersion={}", self.listing.revision),
         };
         let collection = format!("{}?limit={}{query}", kind.key.path(namespace), self.page_size(namespace));
-        let mut found = 0;
+        let (mut found, mut is_paced) = (0, self.read.is_paced());
         loop {
+            while is_paced && !self.read.budget.spend_upstream(PAGE_COST) {
+                tokio::time::sleep(PAGE_PAUSE).await;
+            }
             let end = self.read_page(&format!("{collection}{start}"), &mut found).await?;
             if kind.uncacheable.is_none() {
                 self.listing.revision = end.known_revision()?;
@@ -199,10 +214,8 @@ impl Reader<'_> {
             if end.next.is_empty() || found >= self.wanted() {
                 return Ok(found);
             }
-            // A small view can take a list of a large type, which the proxy's own account answers for.
-            while scope.criteria().is_some() && !self.read.budget.spend_upstream(PAGE_COST) {
-                tokio::time::sleep(PAGE_PAUSE).await;
-            }
+            // An aggregated API may ignore the name.
+            is_paced = scope.criteria().is_some();
             start = format!("&continue={}", escape(&end.next));
         }
     }
@@ -211,7 +224,12 @@ impl Reader<'_> {
         let DirectRead { kind, scope, mandate, page, as_table, budget, .. } = self.read;
         let opening =
             self.upstream.open(mandate, Lane::Call, target, wire::accept(kind, as_table.then_some(TABLE_OR_JSON)));
-        let response = opening.await.map_err(|error| fit_for_caller(error, mandate, kind))?;
+        let response = opening.await.map_err(|error| {
+            match (error.may_be_about_content(), fit_for_caller(error, mandate, kind)) {
+                (true, error) => DirectError::Unreadable(error.into()),
+                (false, error) => error.into(),
+            }
+        })?;
         let (mut reader, mut buffer) = (PageReader::of_objects(kind, response)?, Charge::new(budget.clone()));
         while let Some(object) = reader.next().await?.transpose()? {
             buffer.set(reader.held_bytes());

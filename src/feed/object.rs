@@ -109,7 +109,10 @@ impl Object {
     pub fn is_in(&self, share: &Share) -> bool {
         share.contains(self.namespace(), self.name())
             || share.criteria().is_some_and(|criteria| {
-                self.is_readable() && criteria.are_met(self.name(), |key| self.label(key), self.bound_in())
+                // A custom type can be made anew as a namespaced one while its description is cached.
+                self.namespace().is_empty()
+                    && self.is_readable()
+                    && criteria.are_met(self.name(), |key| self.label(key), self.bound_in())
             })
     }
 

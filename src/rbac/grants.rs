@@ -1,7 +1,7 @@
 //! What RBAC opens of one type to lists and watches.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     ptr,
 };
 
@@ -23,6 +23,17 @@ pub struct Grants<'a> {
     by_subject: HashMap<(usize, &'static str, Box<str>), Names>,
 }
 
+/// The roles whose names have been added in each namespace. A role of many names can be bound there many times.
+#[derive(Default)]
+struct Merged<'a>(HashSet<(&'a str, &'a str)>);
+
+impl<'a> Merged<'a> {
+    /// Whether the `names` that `binding` opens are still to be added.
+    fn lacks(&mut self, binding: &'a Binding, names: &Names) -> bool {
+        *names == Names::All || (!names.is_empty() && self.0.insert((&binding.namespace, &binding.role)))
+    }
+}
+
 impl<'a> Grants<'a> {
     pub fn new(index: &'a Index, kind: &'a TypeKey, namespaced: bool) -> Self {
         Self { index, kind, namespaced, by_role: HashMap::new(), by_subject: HashMap::new() }
@@ -34,9 +45,10 @@ impl<'a> Grants<'a> {
         let mut namespaces = BTreeMap::<String, Names>::new();
         if everywhere != Names::All {
             let all = self.index.bindings_of(identity).flatten().map(|(_, binding)| binding);
+            let mut merged = Merged::default();
             for binding in all.filter(|binding| !binding.namespace.is_empty() && wanted(&binding.namespace)) {
                 match self.of_binding(binding, verb) {
-                    names if names.is_empty() => {}
+                    names if !merged.lacks(binding, &names) => {}
                     names if self.namespaced => namespaces.entry(binding.namespace.clone()).or_default().add(&names),
                     names => everywhere.add(&names),
                 }
@@ -54,8 +66,13 @@ impl<'a> Grants<'a> {
         for bindings in self.index.bindings_of(identity) {
             let key = (ptr::from_ref(bindings).addr(), verb, namespace.into());
             if !self.by_subject.contains_key(&key) {
-                let mut names = Names::default();
-                placed_in(bindings, namespace).for_each(|binding| names.add(&self.of_binding(binding, verb)));
+                let (mut names, mut merged) = (Names::default(), Merged::default());
+                for binding in placed_in(bindings, namespace) {
+                    let more = self.of_binding(binding, verb);
+                    if merged.lacks(binding, &more) {
+                        names.add(&more);
+                    }
+                }
                 self.by_subject.insert(key.clone(), names);
             }
             all.add(&self.by_subject[&key]);
@@ -63,10 +80,10 @@ impl<'a> Grants<'a> {
         all
     }
 
-    /// Each binding that adds to the share, with the names that it adds.
+    /// Each binding that adds to the share, with the names that it adds. ClusterRoleBindings come first.
     pub fn sources(&mut self, identity: &Identity, verb: &'static str) -> Vec<(&'a Binding, Names)> {
-        let all = self.index.bindings_of(identity).flatten();
-        let opened = all.map(|(_, binding)| (&**binding, self.of_binding(binding, verb)));
+        let all = self.index.bindings_in_order(identity).into_iter();
+        let opened = all.map(|binding| (binding, self.of_binding(binding, verb)));
         opened.filter(|(_, names)| !names.is_empty()).collect()
     }
 

@@ -2,7 +2,10 @@
 //!
 //! The maps are persistent, so a clone is a cheap snapshot of RBAC, and a change costs what it changes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     marks::Marks,
@@ -135,13 +138,34 @@ impl Index {
     /// The names of the views of `kind` that ClusterRoleBindings give `identity`, valid or not.
     pub fn views_of<'a>(&'a self, identity: &Identity, kind: &TypeKey) -> impl Iterator<Item = &'a str> {
         let bindings = self.bindings_of(identity).flat_map(|all| placed_in(all, ""));
-        bindings.flat_map(|binding| self.role(&binding.role).views(kind))
+        let mut seen = BTreeSet::new();
+        let roles = bindings.map(|binding| (&binding.role, self.role(&binding.role)));
+        let distinct = roles.filter(move |(key, role)| role.views(kind).next().is_some() && seen.insert(*key));
+        distinct.flat_map(|(_, role)| role.views(kind))
     }
 
-    /// The same with their bindings, and with those of RoleBindings, which do not count.
-    pub fn views_offered_to(&self, identity: &Identity, kind: &TypeKey) -> Vec<(&Binding, &str)> {
-        let bindings = self.bindings_of(identity).flatten().map(|(_, binding)| &**binding);
-        bindings.flat_map(|binding| self.role(&binding.role).views(kind).map(move |name| (binding, name))).collect()
+    /// The first of them with their bindings, then those of RoleBindings, which do not count, and how many more follow.
+    pub fn views_offered_to(
+        &self,
+        identity: &Identity,
+        kind: &TypeKey,
+        limit: usize,
+    ) -> (Vec<(&Binding, &str)>, usize) {
+        let (mut first, mut total, mut counts) = (Vec::new(), 0, HashMap::new());
+        for binding in self.bindings_in_order(identity) {
+            let views = || self.role(&binding.role).views(kind);
+            let count = *counts.entry(&binding.role).or_insert_with(|| views().count());
+            first.extend(views().take(count.min(limit - first.len())).map(|name| (binding, name)));
+            total += count;
+        }
+        (first, total.saturating_sub(limit))
+    }
+
+    /// Each binding that names `identity`, once, and ClusterRoleBindings first.
+    pub(super) fn bindings_in_order(&self, identity: &Identity) -> Vec<&Binding> {
+        let all = self.bindings_of(identity).flatten().map(|(_, binding)| &**binding);
+        let by_place: BTreeMap<_, _> = all.map(|binding| ((&binding.namespace, &binding.name), binding)).collect();
+        by_place.into_values().collect()
     }
 
     /// Every view that a role names: the role's key, the view, and the resources of its rule.

@@ -147,15 +147,6 @@ impl Share {
         Self { memo: Memo::default(), ..self }
     }
 
-    /// The part in one namespace.
-    pub fn in_namespace(&self, namespace: &str) -> Self {
-        let mut names = self.names_in(namespace).cloned().unwrap_or_default();
-        if self.reaches(namespace) {
-            names.add(&self.everywhere);
-        }
-        Self::new(Names::default(), [(namespace.to_owned(), names)].into())
-    }
-
     /// The part with one name, but whole namespaces stay whole, so that readers of different names can share it.
     pub fn covering(self: &Arc<Self>, name: &str) -> Arc<Self> {
         if self.everywhere.contains(name) {
@@ -233,6 +224,13 @@ impl Share {
     fn rebuilt(&self, everywhere: Names, namespaces: BTreeMap<String, Names>) -> Self {
         let within = self.within.clone().filter(|_| !everywhere.is_empty());
         Self { within, ..Self::new(everywhere, namespaces) }
+    }
+
+    /// With each set of names replaced, for a report.
+    pub fn map_names(&self, mut replace: impl FnMut(&Names) -> Names) -> Self {
+        let everywhere = replace(&self.everywhere);
+        let namespaces = self.namespaces.iter().map(|(namespace, names)| (namespace.clone(), replace(names))).collect();
+        Self { everywhere, namespaces, ..self.clone() }
     }
 
     pub fn to_json(&self) -> String {

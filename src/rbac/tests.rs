@@ -76,7 +76,7 @@ fn restrictions_are_intersections() {
                 set.iter().copied().filter(|it| holds(it.0, it.1)).collect::<Set>()
             };
             assert_eq!(members(&share), set);
-            assert_eq!(members(&share.in_namespace(place)), part(&|namespace, _| namespace == place));
+            assert_eq!(share.touches(place), !part(&|namespace, _| namespace == place).is_empty());
             let covering = members(&Arc::new(share.clone()).covering(one));
             assert!(part(&|_, name| name == one).is_subset(&covering) && covering.is_subset(&set));
             assert_eq!(share.of_parts(&share.parts()), share);

@@ -101,6 +101,7 @@ impl Reader {
         let resource =
             call.query.get("resource").ok_or_else(|| Status::bad_request("name a `resource`, and its `group`"))?;
         let kind = self.resolve(call, call.query.get("group").unwrap_or_default(), resource).await?;
+        call.tenant.budget.take_turn().await;
         let access = self.access.explain(&Question::new(call.identity.clone(), kind.clone(), "", None)).await?;
         let uncached = self.lasting_obstacle(&kind).and_then(|obstacle| obstacle.lasting().ok());
         let report = json!({
@@ -118,6 +119,6 @@ impl Reader {
             },
         });
         holdings.route = Route::Local;
-        Ok(json_response(StatusCode::OK, full_body(format!("{report}\n"))))
+        Ok(json_response(StatusCode::OK, full_body(call.tenant.budget.hold(format!("{report}\n")))))
     }
 }

@@ -9,13 +9,13 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 
 use super::{granted::mark_answer, plan::view_not_acceptable, reader::Reader};
 use crate::{
-    access::Question,
+    access::{Gettable, Question},
     api::{
         Attributes, Body, Encoding, Form, IncludeObject, ListFreshness, Query, ReadOptions, RequestInfo, Status,
         escape, full_body, json_response, negotiate, negotiate_protobuf,
     },
     call::{Call, Holdings, Route},
-    feed::{DirectError, DirectRead, Listing, LookupError, Page, ResourceType, Scope, encode_object},
+    feed::{Denial, DirectError, DirectRead, Listing, LookupError, Page, ResourceType, Scope, encode_object},
     tenants::Usage,
 };
 
@@ -26,7 +26,8 @@ impl Reader {
         *verb == "get"
             && (namespace.is_empty() || kind.is_namespaces())
             && subresource.is_empty()
-            && (call.parts.method == Method::GET && info.plain_path && name.len() <= RequestInfo::MAX_NAME_BYTES)
+            && (call.parts.method == Method::GET && info.plain_path)
+            && (name.len() <= RequestInfo::MAX_NAME_BYTES && RequestInfo::is_object_name(name))
             && self.access.names_views(&call.identity, kind)
             && !self.access.rbac_allows(&call.identity, request)
     }
@@ -71,13 +72,20 @@ impl Reader {
     /// Whether a get would be answered from the caller's view: of the object with `name`, or without one of any.
     pub async fn would_get(&self, call: &Call<'_>, kind: &Arc<ResourceType>, name: &str) -> Result<bool, Status> {
         Ok(match name {
-            "" => self.viewable(call, kind).await?.is_some(),
+            "" => self.viewable(call, kind, "").await?.is_some(),
             name => RequestInfo::is_object_name(name) && self.find_in_view(call, kind, name, false).await?.is_some(),
         })
     }
 
-    async fn viewable(&self, call: &Call<'_>, kind: &Arc<ResourceType>) -> Result<Option<Scope>, Status> {
-        let question = Question::new(call.identity.clone(), kind.clone(), "", None);
+    async fn viewable(
+        &self,
+        call: &Call<'_>,
+        kind: &Arc<ResourceType>,
+        name: &str,
+    ) -> Result<Option<Gettable>, Status> {
+        // For `claimed` it goes through all of the caller's RoleBindings.
+        call.tenant.budget.take_turn().await;
+        let question = Question::new(call.identity.clone(), kind.clone(), name, None);
         call.tenant.on_proxys_account(self.access.decide_gets(&question)).await
     }
 
@@ -89,20 +97,39 @@ impl Reader {
         name: &str,
         as_table: bool,
     ) -> Result<Option<(Listing, Scope)>, Status> {
-        let Some(scope) = &self.viewable(call, kind).await? else { return Ok(None) };
+        let Some(gettable) = self.viewable(call, kind, name).await? else { return Ok(None) };
+        let listing = match self.list_one(call, kind, &gettable.scope, name, as_table).await {
+            Ok((listing, _)) => listing,
+            // If only this name fails, an error would tell that the object exists.
+            Err(DirectError::Unreadable(status)) => {
+                let absent = format!("absent-{:x}", fastrand::u128(..));
+                let control = self.list_one(call, kind, &gettable.scope, &absent, as_table).await;
+                return control.map(|_| None).map_err(|_| status);
+            }
+            Err(DirectError::Denied(status) | DirectError::Failed(status)) => return Err(status),
+        };
+        // The view may have shrunk meanwhile.
+        let is_unchanged = self.access.is_unchanged(&gettable).await?;
+        let gettable = if is_unchanged { Some(gettable) } else { self.viewable(call, kind, name).await? };
+        let is_shown = |scope: &Scope| listing.objects.first().is_some_and(|object| object.is_in(scope));
+        Ok(gettable.map(|gettable| gettable.scope).filter(is_shown).map(|scope| (listing, scope)))
+    }
+
+    async fn list_one(
+        &self,
+        call: &Call<'_>,
+        kind: &ResourceType,
+        scope: &Scope,
+        name: &str,
+        as_table: bool,
+    ) -> Result<(Listing, Vec<Denial>), DirectError> {
         let attributes = Attributes::new("list", kind.key.clone());
         let list = RequestInfo { attributes, legacy_watch: false, plain_path: true };
         let mut options = ReadOptions::parse(&list, &Query::parse("includeObject=Object"))?;
         options.fields.require("metadata.name", name);
         let (options, page, budget) = (&options, Page::default(), &call.tenant.budget);
         let read = DirectRead { kind, scope, mandate: None, at_once: false, options, page, as_table, budget };
-        let reading = call.tenant.on_proxys_account(Box::pin(self.feeds.read_directly(read)));
-        let (listing, _) =
-            reading.await.map_err(|(DirectError::Denied(status) | DirectError::Failed(status))| status)?;
-        // The view may have shrunk meanwhile.
-        let scope = self.viewable(call, kind).await?;
-        let is_shown = |scope: &Scope| listing.objects.first().is_some_and(|object| object.is_in(scope));
-        Ok(scope.filter(is_shown).map(|scope| (listing, scope)))
+        call.tenant.on_proxys_account(Box::pin(self.feeds.read_directly(read))).await
     }
 }
 

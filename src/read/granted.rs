@@ -60,7 +60,7 @@ impl From<DirectError> for Setback {
     fn from(error: DirectError) -> Self {
         match error {
             DirectError::Denied(status) => Self::Denied(status),
-            DirectError::Failed(status) => Self::Failed(status),
+            DirectError::Unreadable(status) | DirectError::Failed(status) => Self::Failed(status),
         }
     }
 }

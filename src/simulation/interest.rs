@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     cluster::{Cluster, Kind, Traits, Version},
     rights::User,
-    setting::{NAMES, NAMESPACES, POOLS},
+    setting::{NAMES, NAMESPACES, POOLS, VOLUMES},
 };
 
 /// The revision of each object, by key.
@@ -48,6 +48,16 @@ impl Interest {
             Some(own) => own == namespace && cluster.allowed_since(since, user, kind, namespace, ""),
             None => is_own(namespace) && cluster.allowed_since(since, user, kind, namespace, name),
         }
+    }
+
+    /// Whether it has a view that cannot be relayed: any but a single selector with nothing beside it.
+    pub fn needs_cache(&self, cluster: &Cluster) -> bool {
+        let has_view = |name: &str| cluster.had_view_since(Instant::now(), self.user, name);
+        let is_allowed = |name: &str| cluster.allowed_since(Instant::now(), self.user, self.kind, "", name);
+        let selectors = POOLS.iter().filter(|pool| has_view(&format!("labels:pool={pool}"))).count();
+        self.kind == Kind::PersistentVolume
+            && !is_allowed("")
+            && (has_view("claimed") || selectors > 1 || (selectors == 1 && VOLUMES.into_iter().any(is_allowed)))
     }
 
     /// `None` if the informer should be refused.

@@ -73,8 +73,8 @@ pub async fn converge(network: &Network, informers: &[(Interest, Arc<Mutex<Store
         }
         match informers.iter().enumerate().find_map(|(id, (interest, store))| {
             let (share, store) = (interest.share(&network.state().cluster), store.lock());
-            // Most views can be watched only while the cache holds their type.
-            let may_be_refused = interest.kind == Kind::PersistentVolume && network.state().may_relay;
+            let may_relay = network.state().may_relay;
+            let may_be_refused = may_relay && interest.needs_cache(&network.state().cluster);
             let agrees = (store.refused && (share.is_none() || may_be_refused))
                 || (store.watching && share.as_ref() == Some(&store.objects));
             (!agrees).then(|| format!("informer {id} did not converge on {share:?}: it has {store:?}"))

@@ -75,13 +75,18 @@ impl Reviews {
         });
         let denied: Vec<_> = checks.buffered(CONCURRENT_REVIEWS).try_collect().await?;
         let denied: HashSet<_> = denied.into_iter().flatten().collect();
-        if denied.is_empty() {
+        // A view stands in for the plain request, on which the authorizers normally have no opinion.
+        let is_barred =
+            share.criteria().is_some() && self.denies(world, &question.identity, &question.attributes(verb)).await?;
+        if denied.is_empty() && !is_barred {
             return Ok(share.clone());
         }
         let mut parts = share.parts();
         parts.retain(|part| !denied.contains(&request_for(world, question, verb, *part)));
-        let criteria =
-            share.criteria().map(|all| all.confined(&question.kind.key, |request| !denied.contains(request)));
+        let criteria = share
+            .criteria()
+            .filter(|_| !is_barred)
+            .map(|all| all.confined(&question.kind.key, |request| !denied.contains(request)));
         Ok(Arc::new(share.of_parts(&parts).with_criteria(criteria.unwrap_or_default())))
     }
 }

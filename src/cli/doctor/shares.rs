@@ -155,7 +155,8 @@ pub fn list_without_watch(survey: &Survey) -> Vec<Finding> {
             if unwatchable.is_empty() {
                 continue;
             }
-            for (binding, names) in grants.sources(&caller.identity, "list") {
+            let (sources, mut seen) = (grants.sources(&caller.identity, "list"), HashSet::new());
+            for (binding, names) in sources.into_iter().filter(|(it, _)| seen.insert((&it.namespace, &it.role))) {
                 let missing = match &*binding.namespace {
                     "" => Some(unwatchable.everywhere()),
                     namespace => unwatchable.names_in(namespace),

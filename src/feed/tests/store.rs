@@ -67,7 +67,7 @@ impl Case {
 
     /// Only a write in a namespace of the share may expire a revision.
     fn may_have_lost(&self, revision: usize) -> bool {
-        let concerns = |(namespace, ..): &Write| !self.share.in_namespace(namespace).is_empty();
+        let concerns = |(namespace, ..): &Write| self.share.touches(namespace);
         self.history_weight < usize::MAX && self.writes[revision..].iter().any(concerns)
     }
 }

@@ -38,8 +38,9 @@ async fn list_parts(read: &Read<'_>, page: Page<'_>, at_once: bool) -> Result<Fo
         return Err(Status::bad_request(unknown).into());
     }
     let (scope, as_table, budget) = (&grant.scope, read.form.is_table(), &call.tenant.budget);
-    let reading =
-        Box::pin(feeds.read_directly(DirectRead { kind, scope, mandate, at_once, options, page, as_table, budget }));
+    let direct = DirectRead { kind, scope, mandate, at_once, options, page, as_table, budget };
+    let _place = if direct.is_paced() { Some(call.tenant.place_for_paced_list().await?) } else { None };
+    let reading = Box::pin(feeds.read_directly(direct));
     let (listing, denials) =
         if mandate.is_some() { reading.await } else { call.tenant.on_proxys_account(reading).await }?;
     Ok(Found { listing, route: Route::Upstream, denials })

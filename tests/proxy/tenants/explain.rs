@@ -67,6 +67,34 @@ async fn report_names_bindings_narrowing_and_gaps_and_nothing_of_other_tenants()
 }
 
 #[tokio::test]
+async fn many_bindings_of_many_names_give_a_short_report_that_says_what_it_lacks() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let names: Vec<_> = (0..3000).map(|number| format!("name-{number}")).chain(["a".repeat(100_000)]).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let rule = |verb, names: &[&str]| Rule::new(&[verb], &["services"]).names(names);
+    let rules = [rule("list", &names[..3000]), rule("tenantmux:view", &names)];
+    let grant = cluster.grant(&team.account, Some(&team.namespace), &rules).await?;
+    let mut binding = cluster.admin().get(&grant.binding_path).json().await?;
+    for number in 1..20 {
+        binding["metadata"] = json!({"name": format!("copy-{number}")});
+        cluster.create(grant.binding_path.trim_end_matches(&format!("/{}", grant.name)), &binding).await?;
+    }
+    let wide = cluster.grant(&team.account, None, &[rule("tenantmux:view", &["claimed"])]).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+
+    let report = team.client(&proxy).get("/tenantmux/v1/explain?resource=services").json().await?;
+    assert!(report.to_string().len() < 200_000, "{} bytes", report.to_string().len());
+    assert_eq!(report["access"]["views"][0]["binding"], wide.name);
+    // The first grant shows 2,000 names and the others one. So does the share, as `list` and as `listOnly`.
+    let (views, names) = (1 + 20 * 3001 - 200, 20 * 3000 - 2019 + 2 * 1000);
+    assert_eq!(report["access"]["omitted"], json!({"grants": 0, "views": views, "names": names}));
+    let table = explain(cluster, &proxy.endpoint(), &team, &["services"]).await?.stdout;
+    assert!(table.ends_with(&format!("leaves out {views} of the views, {names} of the names.\n")));
+    Ok(())
+}
+
+#[tokio::test]
 async fn mistakes_get_errors_that_name_them() -> Result<()> {
     let cluster = ControlPlane::shared().await?;
     let team = Team::onboard(cluster).await?;

@@ -1,6 +1,9 @@
 //! A control plane whose first authorizer is a webhook that tests instruct.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use anyhow::{Result, anyhow};
 use http::{Request, Response};
@@ -26,6 +29,14 @@ static VERDICTS: Mutex<BTreeMap<(String, String), Verdict>> = Mutex::new(BTreeMa
 
 pub fn decide(account: &Account, namespace: &str, verdict: Verdict) {
     VERDICTS.lock().insert((account.user_name(), namespace.to_owned()), verdict);
+}
+
+/// A user, a verb and a name.
+static DENIALS: Mutex<BTreeSet<[String; 3]>> = Mutex::new(BTreeSet::new());
+
+/// Overrules `decide`. The name is empty for a request that has none.
+pub fn deny(account: &Account, verb: &str, name: &str) {
+    DENIALS.lock().insert([account.user_name(), verb.to_owned(), name.to_owned()]);
 }
 
 pub async fn cluster() -> Result<&'static ControlPlane> {
@@ -56,6 +67,8 @@ async fn review(request: Request<Incoming>) -> Result<Response<String>> {
     let spec = &review["spec"];
     let key = (text(&spec["user"]).to_owned(), text(&spec["resourceAttributes"]["namespace"]).to_owned());
     let verdict = VERDICTS.lock().get(&key).copied().unwrap_or(Verdict::NoOpinion);
+    let request = [&spec["user"], &spec["resourceAttributes"]["verb"], &spec["resourceAttributes"]["name"]];
+    let verdict = if DENIALS.lock().contains(&request.map(|it| text(it).to_owned())) { Verdict::Deny } else { verdict };
     review["status"] = json!({"allowed": verdict == Verdict::Allow, "denied": verdict == Verdict::Deny});
     Ok(Response::builder().header("content-type", "application/json").body(review.to_string())?)
 }

@@ -58,6 +58,11 @@ async fn people_see_their_nodes_and_the_load_on_them() -> Result<()> {
     let view = Rule::new(&[VIEW], &["nodes", "nodes.metrics.k8s.io"]).names(&["labels:pool=a"]);
     cluster.grant(Subject::User("carol".into()), None, &[view]).await?;
     cluster.grant(Subject::User("carol".into()), Some("default"), &[Rule::read(&["pods", "events"])]).await?;
+    for (namespace, name) in [("default", "her-pod"), ("kube-public", "theirs-too")] {
+        let spec = json!({"nodeName": "mine", "containers": [{"name": "main", "image": "none"}]});
+        let pod = json!({"metadata": {"name": name}, "spec": spec});
+        cluster.create(&format!("/api/v1/namespaces/{namespace}/pods"), &pod).await?;
+    }
     let proxy = crate::proxy().start(&cluster).await?;
     let kubeconfig = cluster.kubeconfig(&proxy.endpoint(), "carol", None)?;
     let kubectl = |command: &str| cluster.kubectl(&kubeconfig).args(command.split(' '));
@@ -67,7 +72,7 @@ async fn people_see_their_nodes_and_the_load_on_them() -> Result<()> {
         ("get nodes -o=wide", "mine"),
         ("get nodes --field-selector=spec.unschedulable=false", "mine"),
         ("get node mine -o=yaml", "pool: a"),
-        ("describe nodes", "Non-terminated Pods"),
+        ("describe nodes", "her-pod"),
         ("top nodes", "25%"),
         ("top node mine", "250m"),
         ("auth can-i get nodes/mine", "yes"),

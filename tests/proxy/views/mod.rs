@@ -4,6 +4,7 @@ mod claims;
 mod clients;
 mod labels;
 mod rights;
+mod upstream;
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -5,8 +5,11 @@ use serde_json::json;
 use testbed::{ControlPlane, Rule, Subject, eventually, unique};
 
 use super::{Racks, VIEW, can_i, listed};
-use crate::scene::{expect_status, rbac_reaches};
-use crate::tenants::support::tenantmux;
+use crate::scene::{expect_expiry, expect_status, list_and_watch, rbac_reaches};
+use crate::tenants::{
+    support::{await_status, tenantmux},
+    webhook,
+};
 
 #[tokio::test]
 async fn only_a_valid_view_through_a_cluster_role_binding_counts_and_explain_says_why() -> Result<()> {
@@ -76,4 +79,27 @@ async fn the_server_lets_a_viewer_pass_on_only_the_views_that_it_has() -> Result
         assert!(expect_status(&create(wider).send().await?, 403)?.contains("not currently held"));
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn under_confirm_a_denial_of_the_plain_request_takes_the_view_away() -> Result<()> {
+    let racks = Racks::new(webhook::cluster().await?).await?;
+    racks.show(&["labels:pool=red"]).await?;
+    webhook::deny(&racks.viewer, "get", "red-2");
+    let config = "{authorization: {confirm: true}, authentication: {reviewInterval: 2s}}";
+    let proxy = crate::proxy().config(config).start(racks.cluster).await?;
+    let viewer = proxy.client(&racks.viewer.token);
+    let (initial, watch) = list_and_watch(&viewer, &racks.all).await?;
+    assert_eq!(initial, ["red-1", "red-2"]);
+    for (name, code) in [("red-1", 200), ("red-2", 403)] {
+        assert_eq!(viewer.get(&racks.one(name)).send().await?.status, code);
+        assert_eq!(can_i(&viewer, "get", &racks.resource, name).await?, code == 200);
+    }
+
+    webhook::deny(&racks.viewer, "watch", "");
+    expect_expiry(watch).await?;
+    expect_status(&viewer.get(&format!("{}?watch=1", racks.all)).send().await?, 403)?;
+    assert_eq!(listed(&viewer, &racks.all).await?, initial);
+    webhook::deny(&racks.viewer, "list", "");
+    await_status(&viewer, &racks.all, 403).await.map(drop)
 }
