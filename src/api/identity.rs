@@ -93,6 +93,10 @@ pub fn split_service_account(user: &str) -> Option<(&str, &str)> {
     is_service_account(namespace, name).then_some((namespace, name))
 }
 
+pub fn service_account_user(namespace: &str, name: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{name}")
+}
+
 pub(super) fn is_service_account(namespace: &str, name: &str) -> bool {
     namespace.len() <= 63 && is_dns_label(namespace) && is_dns_subdomain(name)
 }
@@ -104,6 +108,6 @@ fn is_dns_label(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
-pub(super) fn is_dns_subdomain(text: &str) -> bool {
+pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }

@@ -24,7 +24,7 @@ pub use accept::{
 pub use body::{Body, empty_body, full_body, json_response, read_body, rebuilt_response};
 pub use continue_token::ContinueToken;
 pub use fields::FieldSelector;
-pub use identity::{Identity, split_service_account};
+pub use identity::{Identity, is_dns_subdomain, service_account_user, split_service_account};
 pub use labels::LabelSelector;
 pub use options::{ListFreshness, ReadOptions, WatchStart};
 pub use prefix::{Account, strip_prefixes};

@@ -4,7 +4,7 @@
 
 use http::{HeaderMap, HeaderValue, header};
 
-use super::{Status, identity::is_service_account};
+use super::{Status, identity::is_service_account, service_account_user};
 
 /// The ServiceAccount that a prefix names. Both parts are DNS names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Account<'a> {
 
 impl Account<'_> {
     pub fn user(self) -> String {
-        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+        service_account_user(self.namespace, self.name)
     }
 
     /// Puts the prefix back before a redirect's path. Without it the client would follow as itself.

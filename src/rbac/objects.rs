@@ -8,6 +8,7 @@ use super::{
     marks::mark_of_subject,
     role::{Role, Target},
 };
+use crate::api::service_account_user;
 
 /// A ServiceAccount is the user of its name.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +92,7 @@ impl Entry {
                 "User" | "Group" => subject.name,
                 "ServiceAccount" => {
                     let home = [&*subject.namespace, namespace].into_iter().find(|home| !home.is_empty())?;
-                    format!("system:serviceaccount:{home}:{}", subject.name)
+                    service_account_user(home, &subject.name)
                 }
                 _ => return None,
             };

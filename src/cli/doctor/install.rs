@@ -13,7 +13,7 @@ use super::{
     finding::some_of,
 };
 use crate::{
-    api::{Identity, TypeKey},
+    api::{Identity, TypeKey, service_account_user},
     config::Config,
 };
 
@@ -142,7 +142,7 @@ impl Install {
 async fn labelled_account(cluster: &Cluster, hints: &Hints) -> anyhow::Result<String> {
     let namespace = hints.namespace.as_deref().unwrap_or_default();
     match &*cluster.list_metadata(&core("serviceaccounts"), namespace, ACCOUNT_LABEL).await? {
-        [only] => Ok(format!("system:serviceaccount:{}:{}", only.namespace, only.name)),
+        [only] => Ok(service_account_user(&only.namespace, &only.name)),
         all => bail!("{} ServiceAccounts have the label {ACCOUNT_LABEL}; pass --proxy-user", all.len()),
     }
 }
@@ -186,7 +186,7 @@ impl Proxy {
             self.name()
         );
         let account = self.pod.service_account_name.as_deref().unwrap_or("default");
-        Ok(format!("system:serviceaccount:{}:{account}", self.metadata.namespace))
+        Ok(service_account_user(&self.metadata.namespace, account))
     }
 
     async fn config(&self, cluster: &Cluster) -> anyhow::Result<(Config, String)> {

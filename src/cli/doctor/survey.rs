@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     access::{ACCESS_REVIEWS, rbac_is_alone, review_of},
-    api::{Attributes, Identity, TypeKey},
+    api::{Attributes, Identity, TypeKey, service_account_user},
     cli::{client, discovery::ServedType},
     rbac::{Entry, Index},
 };
@@ -69,7 +69,7 @@ impl Survey {
         }
         let mut survey = Self {
             namespaces: namespaces.into_iter().map(|namespace| namespace.name).collect(),
-            accounts: accounts.iter().map(|it| format!("system:serviceaccount:{}:{}", it.namespace, it.name)).collect(),
+            accounts: accounts.iter().map(|it| service_account_user(&it.namespace, &it.name)).collect(),
             callers: Vec::new(),
             cluster,
             install,
@@ -85,7 +85,7 @@ impl Survey {
 
     /// The accounts of one namespace, by their user names.
     pub fn accounts_in(&self, namespace: &str) -> impl Iterator<Item = &String> {
-        let prefix = format!("system:serviceaccount:{namespace}:");
+        let prefix = service_account_user(namespace, "");
         self.accounts.range(prefix.clone()..).take_while(move |user| user.starts_with(&prefix))
     }
 

@@ -13,7 +13,11 @@ use super::{
     finding::Finding,
     survey::Survey,
 };
-use crate::{api::split_service_account, authn::notice_for, config::Forwarding};
+use crate::{
+    api::{service_account_user, split_service_account},
+    authn::notice_for,
+    config::Forwarding,
+};
 
 const ANCHOR_LABELS: &str = "app.kubernetes.io/managed-by=tenantmux,app.kubernetes.io/component=token";
 const FLUX_TYPES: [&str; 2] = ["kustomizations.kustomize.toolkit.fluxcd.io", "helmreleases.helm.toolkit.fluxcd.io"];
@@ -58,7 +62,7 @@ impl Anchor {
     }
 
     fn of(secret: Metadata) -> Option<Self> {
-        let user = format!("system:serviceaccount:{}:{}", secret.namespace, secret.owner_references.first()?.name);
+        let user = service_account_user(&secret.namespace, &secret.owner_references.first()?.name);
         split_service_account(&user)?;
         let issued = secret.creation_timestamp?.parse().ok()?;
         let life = Life { issued, expires: secret.annotations.get("tenantmux/expires-by")?.parse().ok()? };

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use http::Uri;
 
+use crate::api::is_dns_subdomain;
+
 /// The bounds of a TokenRequest.
 const SHORTEST_LIFE: Duration = Duration::from_mins(10);
 const LONGEST_LIFE: Duration = Duration::from_secs(1 << 32);
@@ -22,12 +24,7 @@ pub fn parse_server(text: &str) -> Result<String, &'static str> {
 
 /// These names go into URLs and into a command that the user may paste.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-            && !label.is_empty()
-            && label.trim_matches('-') == label
-    };
-    if text.len() > 253 || !text.split('.').all(is_label) {
+    if !is_dns_subdomain(text) {
         return Err("expected a Kubernetes name: lower-case letters, digits, and inner dashes or dots");
     }
     Ok(text.to_owned())
