@@ -47,16 +47,7 @@ async fn reads_of_an_aggregated_api_go_to_it_as_the_caller() -> Result<()> {
         std::future::ready(json_reply(code, &body))
     })
     .await?;
-    let service =
-        json!({"metadata": {"name": "meters"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-    cluster.create("/api/v1/namespaces/default/services", &service).await?;
-    let spec = json!({
-        "group": "meters.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1,
-        "service": {"namespace": "default", "name": "meters", "port": server.address.port()},
-        "insecureSkipTLSVerify": true,
-    });
-    let registration = json!({"metadata": {"name": "v1.meters.example.com"}, "spec": spec});
-    cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await?;
+    server.register_api(&cluster, "meters.example.com", "v1").await?;
     for namespace in ["default", "tenantmux"] {
         cluster
             .grant(Subject::User("carol".into()), Some(namespace), &[Rule::read(&["meters.meters.example.com"])])

@@ -38,16 +38,7 @@ async fn serve_meters(cluster: &ControlPlane) -> Result<Server> {
         Ok(Response::builder().header("content-type", "application/json").body(body)?)
     })
     .await?;
-    let service =
-        json!({"metadata": {"name": "meters"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-    cluster.create("/api/v1/namespaces/default/services", &service).await?;
-    let spec = json!({
-        "group": "meters.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1,
-        "service": {"namespace": "default", "name": "meters", "port": server.address.port()},
-        "insecureSkipTLSVerify": true,
-    });
-    let registration = json!({"metadata": {"name": "v1.meters.example.com"}, "spec": spec});
-    cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await?;
+    server.register_api(cluster, "meters.example.com", "v1").await?;
     let own = format!("{METERS}/namespaces/default/meters");
     eventually("the API to be available", || cluster.admin().get(&own).json()).await?;
     Ok(server)

@@ -13,8 +13,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use serde_json::Value;
-use testbed::Authority;
+use serde_json::{Value, json};
+use testbed::{Authority, ControlPlane};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
@@ -69,6 +69,22 @@ impl Server {
             }
         });
         Ok(Self { address, going_away, task })
+    }
+
+    /// Makes it the aggregated API of a group, behind a Service that is named after the group's first label.
+    pub async fn register_api(&self, cluster: &ControlPlane, group: &str, version: &str) -> Result<()> {
+        let name = group.split('.').next();
+        let service =
+            json!({"metadata": {"name": name}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
+        cluster.create("/api/v1/namespaces/default/services", &service).await?;
+        let spec = json!({
+            "group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 1,
+            "service": {"namespace": "default", "name": name, "port": self.address.port()},
+            "insecureSkipTLSVerify": true,
+        });
+        let registration = json!({"metadata": {"name": format!("{version}.{group}")}, "spec": spec});
+        cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await?;
+        Ok(())
     }
 
     /// Sends GOAWAY on the connections that are open now.

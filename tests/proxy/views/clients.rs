@@ -41,16 +41,7 @@ async fn people_see_their_nodes_and_the_load_on_them() -> Result<()> {
         std::future::ready(json_reply(code, &body))
     })
     .await?;
-    let service =
-        json!({"metadata": {"name": "metrics"}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-    cluster.create("/api/v1/namespaces/default/services", &service).await?;
-    let spec = json!({
-        "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 1,
-        "service": {"namespace": "default", "name": "metrics", "port": server.address.port()},
-        "insecureSkipTLSVerify": true,
-    });
-    let registration = json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": spec});
-    cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await?;
+    server.register_api(&cluster, "metrics.k8s.io", "v1beta1").await?;
     for node in NODES {
         let status = json!({"capacity": {"cpu": "1", "memory": "128Mi"}});
         cluster.create("/api/v1/nodes", &json!({"metadata": metadata(node), "status": status})).await?;
