@@ -161,7 +161,7 @@ impl Reader<'_> {
     }
 
     async fn read_parts(&mut self) -> Result<(), DirectError> {
-        let mut parts = self.read.scope.parts();
+        let mut parts: Vec<_> = self.read.scope.parts().collect();
         let are_many_names = parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty());
         if self.read.mandate.is_none() && (self.read.at_once || are_many_names) {
             parts = vec![("", "")];
@@ -206,7 +206,7 @@ impl Reader<'_> {
             let end = self.read_page(&format!("{collection}{start}"), &mut found).await?;
             if kind.uncacheable.is_none() {
                 self.listing.revision = end.known_revision()?;
-            } else if scope.parts().len() == 1 {
+            } else if scope.count_parts() == 1 {
                 // With one part, a watch can go on from whatever revision an aggregated API names.
                 self.listing.opaque_revision = end.revision;
             }

@@ -54,7 +54,7 @@ impl Feeds {
         let RelayRequest { kind, scope, mandate, options, as_table, after, timeout, budget } = request;
         let place = mandate.is_none().then(|| self.relays.take(budget)).transpose()?;
         let (namespace, name) = match (mandate, scope.namespaces()) {
-            (Some(_), _) => scope.parts().first().copied().unwrap_or_default(),
+            (Some(_), _) => scope.parts().next().unwrap_or_default(),
             (None, [(only, _)]) if scope.everywhere().is_empty() => (&**only, ""),
             (None, _) => ("", ""),
         };

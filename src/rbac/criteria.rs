@@ -142,8 +142,7 @@ impl Criteria {
         labels.retain(|text, _| is_allowed(&viewing(kind, format!("{LABELS}{text}"))));
         let claims = self.claimed_in.as_ref().filter(|_| is_allowed(&viewing(kind, CLAIMED.to_owned())));
         let claimed_in = claims.map(|claims| {
-            let mut parts = claims.parts();
-            parts.retain(|(namespace, _)| is_allowed(&listing(namespace)));
+            let parts: Vec<_> = claims.parts().filter(|(namespace, _)| is_allowed(&listing(namespace))).collect();
             claims.of_parts(&parts)
         });
         Self { labels, within: self.within.clone(), claimed_in }

@@ -201,14 +201,24 @@ impl Share {
     }
 
     /// The share as the requests that read it: a namespace and a name, either of which is empty for "all".
-    pub fn parts(&self) -> Vec<(&str, &str)> {
-        let places = self.namespaces.iter().map(|(namespace, names)| (namespace.as_str(), names));
-        let places = [("", &self.everywhere)].into_iter().chain(places);
-        let parts = places.flat_map(|(namespace, names)| match names {
-            Names::All => vec![(namespace, "")],
-            Names::Only(names) => names.iter().map(|name| (namespace, name.as_str())).collect(),
-        });
-        parts.collect()
+    pub fn parts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.places().flat_map(|(namespace, names)| {
+            let (all, only) = match names {
+                Names::All => (Some(""), None),
+                Names::Only(names) => (None, Some(names.iter().map(String::as_str))),
+            };
+            all.into_iter().chain(only.into_iter().flatten()).map(move |name| (namespace, name))
+        })
+    }
+
+    /// The number of `parts`, without going through any names.
+    pub fn count_parts(&self) -> usize {
+        self.places().map(|(_, names)| if let Names::Only(names) = names { names.len() } else { 1 }).sum()
+    }
+
+    fn places(&self) -> impl Iterator<Item = (&str, &Names)> {
+        let namespaces = self.namespaces.iter().map(|(namespace, names)| (namespace.as_str(), names));
+        [("", &self.everywhere)].into_iter().chain(namespaces)
     }
 
     /// The share of some of this one's `parts`.

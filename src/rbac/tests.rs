@@ -79,7 +79,8 @@ fn restrictions_are_intersections() {
             assert_eq!(share.touches(place), !part(&|namespace, _| namespace == place).is_empty());
             let covering = members(&Arc::new(share.clone()).covering(one));
             assert!(part(&|_, name| name == one).is_subset(&covering) && covering.is_subset(&set));
-            assert_eq!(share.of_parts(&share.parts()), share);
+            let parts: Vec<_> = share.parts().collect();
+            assert_eq!((&share.of_parts(&parts), share.count_parts()), (&share, parts.len()));
         },
     );
 }

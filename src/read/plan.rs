@@ -277,7 +277,7 @@ impl<'a> Allowed<'a, '_> {
             Start::State(_) => Start::State(&[Source::Upstream]),
             other => other,
         };
-        if self.granted.share.parts().len() == 1 && !self.kind.key.is_namespaces() {
+        if self.granted.share.count_parts() == 1 && !self.kind.key.is_namespaces() {
             if self.kind.uncacheable.is_some() && (self.options.is_streaming_list || start == Start::Now) {
                 // client-go then lists.
                 return Plan::Refuse(Status::bad_request(

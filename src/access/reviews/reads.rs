@@ -81,8 +81,8 @@ impl Reviews {
         if denied.is_empty() && !is_barred {
             return Ok(share.clone());
         }
-        let mut parts = share.parts();
-        parts.retain(|part| !denied.contains(&request_for(world, question, verb, *part)));
+        let parts: Vec<_> =
+            share.parts().filter(|part| !denied.contains(&request_for(world, question, verb, *part))).collect();
         let criteria = share
             .criteria()
             .filter(|_| !is_barred)
@@ -98,7 +98,7 @@ pub(in crate::access) fn requests_for(
     verb: &'static str,
     share: &Share,
 ) -> Vec<Attributes> {
-    let named = share.parts().into_iter().map(|part| request_for(world, question, verb, part));
+    let named = share.parts().map(|part| request_for(world, question, verb, part));
     named.chain(share.criteria().into_iter().flat_map(|criteria| criteria.requests(&question.kind.key))).collect()
 }
 

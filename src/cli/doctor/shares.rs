@@ -81,7 +81,7 @@ pub async fn unreadable_types(survey: &Survey) -> anyhow::Result<Vec<Finding>> {
     let own_types = grants_by_type(survey).filter(|(kind, _)| !aggregated.contains(&api_service_of(&kind.key)));
     for (kind, mut grants) in own_types {
         for caller in &survey.callers {
-            match share_of(caller, kind, &mut grants, "watch").parts().len() {
+            match share_of(caller, kind, &mut grants, "watch").count_parts() {
                 0 => {}
                 // Such a watch runs upstream, as the caller.
                 1 => readers.entry(&kind.key).or_default().0.push(&caller.name),

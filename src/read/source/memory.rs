@@ -44,7 +44,7 @@ pub(super) async fn if_same(read: &Read<'_>, page: Page<'_>) -> Result<Option<Li
 pub(super) fn has_few_parts(read: &Read<'_>) -> bool {
     let Grant { scope, terms, .. } = &read.grant;
     scope.criteria().is_none()
-        && (read.kind.key.is_namespaces() || (terms.listable && scope.parts().len() <= FEW_PARTS))
+        && (read.kind.key.is_namespaces() || (terms.listable && scope.count_parts() <= FEW_PARTS))
 }
 
 pub(super) async fn behind_barrier(read: &Read<'_>, page: Page<'_>) -> Result<Option<Listing>, Setback> {

@@ -66,7 +66,7 @@ async fn is_quicker_at_once(read: &Read<'_>) -> bool {
 /// Spends a part of the type's rate of such lists if it returns true.
 pub(super) async fn is_cheap(read: &Read<'_>, page: Page<'_>) -> bool {
     let Read { feeds, kind, grant, .. } = read;
-    let lists = if kind.key.is_namespaces() { 1 } else { grant.scope.parts().len() };
+    let lists = if kind.key.is_namespaces() { 1 } else { grant.scope.count_parts() };
     if !memory::has_few_parts(read) {
         return false;
     }
