@@ -24,6 +24,27 @@ pub struct Gettable {
     world: Arc<World>,
 }
 
+/// Why the proxy itself answers a cluster-wide read with an error.
+pub enum NoGrant {
+    /// The config leaves the caller none of its share.
+    NarrowedAway(Status),
+    /// It cannot be decided now.
+    Undecided(Status),
+}
+
+impl From<Status> for NoGrant {
+    fn from(status: Status) -> Self {
+        Self::Undecided(status)
+    }
+}
+
+impl From<NoGrant> for Status {
+    fn from(error: NoGrant) -> Self {
+        let (NoGrant::NarrowedAway(status) | NoGrant::Undecided(status)) = error;
+        status
+    }
+}
+
 impl Access {
     pub fn rbac_allows(&self, identity: &Identity, request: &Attributes) -> bool {
         self.world.load().index.allows(identity, request)
@@ -124,7 +145,7 @@ impl Access {
         self: &Arc<Self>,
         mut question: Question,
         verb: &'static str,
-    ) -> Result<Option<Grant>, Status> {
+    ) -> Result<Option<Grant>, NoGrant> {
         self.pulse.await_proof().await;
         self.until_fresh().await?;
         let began = Instant::now();
@@ -149,7 +170,7 @@ impl Access {
             let Some(patterns) = narrowing else { return Ok(None) };
             let why =
                 format!("the proxy narrows your cluster-wide reads to the namespaces {patterns}, and none is readable");
-            return Err(Status::forbidden(identity.user(), &request, Some(&why)));
+            return Err(NoGrant::NarrowedAway(Status::forbidden(identity.user(), &request, Some(&why))));
         }
 
         let served = if served == granted { granted.clone() } else { self.views.shared(&standing, served) };

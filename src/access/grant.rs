@@ -94,7 +94,7 @@ impl Grant {
     pub async fn decide_again(&self, verb: &'static str) -> Result<Option<Self>, Status> {
         let Some(Viewed { standing, .. }) = self.viewed() else { return Ok(None) };
         let (identity, elsewhere) = (self.identity.clone(), Elsewhere::default());
-        self.access.decide_cluster_wide(Question { identity, elsewhere, ..standing.question.clone() }, verb).await
+        Ok(self.access.decide_cluster_wide(Question { identity, elsewhere, ..standing.question.clone() }, verb).await?)
     }
 
     /// The lowest revision, at or above `revision`, that a list may carry for a watch to resume from.

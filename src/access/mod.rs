@@ -31,7 +31,7 @@ use std::sync::{
 use arc_swap::ArcSwap;
 pub use authorizers::{ACCESS_REVIEWS, rbac_is_alone};
 use dashmap::DashMap;
-pub use decide::Gettable;
+pub use decide::{Gettable, NoGrant};
 #[cfg(test)]
 pub use grant::RESUME_CHECK;
 pub use grant::{Grant, Terms};

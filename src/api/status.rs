@@ -155,11 +155,6 @@ impl Status {
         }
     }
 
-    /// Whether it tells the client to try again.
-    pub fn is_passing(&self) -> bool {
-        self.detail("retryAfterSeconds").is_some()
-    }
-
     pub fn detail(&self, key: &str) -> Option<&Value> {
         self.details.as_ref()?.get(key)
     }

@@ -172,7 +172,7 @@ async fn keep_warm(Services { feeds, config, .. }: Services, admin: Arc<Admin>) 
             let lasting_problem = match feeds.resolve(&group, &resource).await {
                 Ok(kind) => feeds.start_all_encodings(&kind).await.err().map(|obstacle| obstacle.lasting()),
                 Err(LookupError::NotServed) => Some(Ok("the cluster does not serve it")),
-                Err(LookupError::Failed(status)) => Some(Err(status)),
+                Err(error) => Some(Err(error.into())),
             };
             match lasting_problem {
                 Some(Ok(why)) if first => tracing::warn!(group, resource, "a type cannot be kept warm, because {why}"),

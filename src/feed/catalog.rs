@@ -21,6 +21,8 @@ use crate::{
 pub enum LookupError {
     /// The cluster has no such type, or it cannot be listed.
     NotServed,
+    /// The server is busy, and says when to ask again.
+    Throttled(Status),
     Failed(Status),
 }
 
@@ -34,7 +36,7 @@ impl From<LookupError> for Status {
     fn from(error: LookupError) -> Self {
         match error {
             LookupError::NotServed => Self::not_found(),
-            LookupError::Failed(status) => status,
+            LookupError::Throttled(status) | LookupError::Failed(status) => status,
         }
     }
 }
@@ -65,7 +67,7 @@ pub(super) async fn describe(context: &Context, key: &TypeKey) -> Result<Resourc
         // A server that is starting has not loaded its CRDs yet.
         Ok(None) if context.upstream.is_ready(Lane::Call).await => return Err(LookupError::NotServed),
         Ok(None) => Status::unavailable("the API server is not ready"),
-        Err(error) if error.delay().is_some() => error.into(),
+        Err(error) if error.delay().is_some() => return Err(LookupError::Throttled(error.into())),
         Err(error) => Status::unavailable(format!("the proxy cannot look up {key}: {}", Status::from(error).message)),
     };
     Err(status.into())

@@ -6,7 +6,7 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use serde_json::json;
 
 use super::{
-    facts::{Fact, FeedState, Lookup},
+    facts::{Fact, FeedState, Lookup, Permission},
     inquiry::Inquiry,
     plan::{Events, Plan, Source, plan},
     reader::Reader,
@@ -80,7 +80,9 @@ impl Reader {
         inquiry.learn(Fact::Permission).await;
         Ok(match plan(&request, &inquiry.facts) {
             Plan::Forward(why) => Prospect::Forwarded(why),
-            Plan::Refuse(status) | Plan::RefuseOptions(status) if status.is_passing() => return Err(status),
+            Plan::Refuse(status) if matches!(inquiry.facts.permission, Some(Permission::Undecided(_))) => {
+                return Err(status);
+            }
             Plan::Refuse(status) | Plan::RefuseOptions(status) => Prospect::Refused(status),
             Plan::RefuseMerge(refusal) => Prospect::Refused(refusal.status),
             Plan::List { sources: [Source::Empty], .. } | Plan::Watch { events: Events::None, .. } => Prospect::Empty,

@@ -42,8 +42,9 @@ pub(super) enum Lookup {
 pub(super) enum Permission {
     Granted(Granted),
     Nothing,
-    /// It cannot be decided now, or the config refuses it.
+    /// The config refuses it.
     Refused(Status),
+    Undecided(Status),
 }
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use super::{
     request::Request,
 };
 use crate::{
-    access::{Access, Grant, Question},
+    access::{Access, Grant, NoGrant, Question},
     api::{ListFreshness, WatchStart},
     call::Call,
     feed::{Demand, Feed, Feeds, ResourceType},
@@ -77,12 +77,13 @@ impl<'a> Inquiry<'a> {
                 .on_proxys_account(self.access.decide_cluster_wide(self.question(kind.clone()), attributes.verb))
                 .await
         } else {
-            self.access.decide_namespaced(identity, attributes).await
+            self.access.decide_namespaced(identity, attributes).await.map_err(NoGrant::Undecided)
         };
         let grant = match decision {
             Ok(Some(grant)) => grant,
             Ok(None) => return Permission::Nothing,
-            Err(status) => return Permission::Refused(status),
+            Err(NoGrant::NarrowedAway(status)) => return Permission::Refused(status),
+            Err(NoGrant::Undecided(status)) => return Permission::Undecided(status),
         };
         let granted = Granted {
             share: grant.scope.share(),

@@ -99,7 +99,7 @@ pub(super) fn plan<'a>(request: &'a Request<'_>, facts: &Facts) -> Plan<'a> {
         None => return Plan::Learn(Fact::Permission),
         Some(Permission::Granted(granted)) => granted,
         Some(Permission::Nothing) => return Plan::Forward(Why::NotAllowed),
-        Some(Permission::Refused(status)) => return Plan::Refuse(status.clone()),
+        Some(Permission::Refused(status) | Permission::Undecided(status)) => return Plan::Refuse(status.clone()),
     };
     let (options, form) = match (request.options(kind), request.form(kind)) {
         (Ok(options), Some(form)) => (options, form),

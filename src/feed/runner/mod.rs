@@ -7,8 +7,6 @@ mod retries;
 
 use std::{sync::Arc, time::Duration};
 
-use http::StatusCode;
-
 pub(super) use self::load::take_back;
 use self::{
     follow::{Ended, Phase},
@@ -149,9 +147,7 @@ async fn verify_definition(feed: &Feed) -> Result<(), Failure> {
     }
     match catalog::describe(context, &kind.key).await {
         Ok(current) if current == **kind => Ok(()),
-        Err(LookupError::Failed(status)) if status.code == StatusCode::TOO_MANY_REQUESTS => {
-            Err(UpstreamError::Refused(Refusal::Throttled, status).into())
-        }
+        Err(LookupError::Throttled(status)) => Err(UpstreamError::Refused(Refusal::Throttled, status).into()),
         Err(LookupError::Failed(status)) => Err(UpstreamError::unavailable(status.message).into()),
         Ok(_) | Err(LookupError::NotServed) => {
             context.descriptions.invalidate(&kind.key).await;

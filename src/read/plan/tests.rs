@@ -96,7 +96,7 @@ const LIST_ONLY_PART: Twist = |case| case.granted().unwatchable = Some(share(&["
 const OTHER_VIEW: Twist = |case| case.granted().standing = Standing::OtherView;
 const EXPIRED: Twist = |case| case.granted().standing = Standing::Expired;
 const NOTHING: Twist = |case| case.facts.permission = Some(Permission::Nothing);
-const UNDECIDABLE: Twist = |case| case.facts.permission = Some(Permission::Refused(Status::unavailable("")));
+const UNDECIDABLE: Twist = |case| case.facts.permission = Some(Permission::Undecided(Status::unavailable("")));
 const LOADING_RBAC: Twist = |case| case.facts.rbac_loaded = false;
 
 const ONE_SELECTOR: Twist = |case| grant_views(case, &["labels:a"]);
