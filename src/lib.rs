@@ -3,6 +3,8 @@
 //! The product is the `tenantmux` command, and this crate offers nothing else. No module imports from a
 //! group above its own.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 #[cfg(fuzzing)]
 pub mod fuzzing;
 #[cfg(all(test, not(fuzzing)))]

@@ -24,6 +24,7 @@ use crate::{
     api::{Body, full_body},
     gateway::Services,
     listener::accept,
+    tasks::Tasks,
 };
 
 const MAX_CONNECTIONS: usize = 256;
@@ -48,7 +49,7 @@ impl Admin {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let (stream, address) = accept(&socket).await;
             let admin = self.clone();
-            tokio::spawn(async move {
+            Tasks::expendable(async move {
                 let service =
                     service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(&request, address))));
                 let mut http = http1::Builder::new();

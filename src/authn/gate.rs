@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::api::Status;
+use crate::{api::Status, tasks::Tasks};
 
 /// With the permits below, this allows 96 failed reviews a second in all, and 40 from one address.
 const PENALTY: Duration = Duration::from_millis(250);
@@ -56,7 +56,7 @@ impl Drop for Deposit {
     fn drop(&mut self) {
         let permits = std::mem::take(&mut self.0);
         if !permits.is_empty() {
-            tokio::spawn(async move {
+            Tasks::expendable(async move {
                 tokio::time::sleep(PENALTY).await;
                 drop(permits);
             });

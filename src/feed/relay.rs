@@ -21,6 +21,7 @@ use crate::{
     api::{Body, ReadOptions, Status, escape},
     metrics::Raised,
     stream::{Budget, Ending, Stint},
+    tasks::Tasks,
     upstream::{Lane, Mandate, Refusal, UpstreamError, within},
 };
 
@@ -92,15 +93,16 @@ impl Relay {
     pub fn subscribe(mut self, watcher: Watcher) -> Subscription {
         // The server tests the selectors.
         let subscriber = Subscriber::new(Watcher { filter: Filter::default(), ..watcher });
-        let ends = EndsOnDrop(subscriber.clone());
-        let task = tokio::spawn(async move {
-            let ending = match self.pump(&ends.0).await {
+        let (served, crashed) = (subscriber.clone(), subscriber.clone());
+        let pumping = async move {
+            let ending = match self.pump(&served).await {
                 Err(error) if error.may_be_about_content() => Ending::Relisted,
                 Err(error) if error.refusal() == Some(Refusal::Expired) => Ending::TooOld,
                 Ok(()) | Err(_) => Ending::Rerouted,
             };
-            ends.0.watcher.control.end(ending);
-        });
+            served.watcher.control.end(ending);
+        };
+        let task = Tasks::recoverable(pumping, move || crashed.watcher.control.end(Ending::FeedStopped));
         Subscription::of_relay(subscriber, AbortOnDropHandle::new(task))
     }
 
@@ -131,16 +133,5 @@ impl Relay {
             }
         }
         Ok(())
-    }
-}
-
-/// A watcher whose task has panicked must not wait for it.
-struct EndsOnDrop(Arc<Subscriber>);
-
-impl Drop for EndsOnDrop {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.watcher.control.end(Ending::FeedStopped);
-        }
     }
 }

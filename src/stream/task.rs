@@ -8,6 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::tasks::Tasks;
+
 #[derive(Clone)]
 pub struct Task(Arc<Member>);
 
@@ -29,7 +31,7 @@ impl Task {
     pub fn spawn(work: impl Future<Output: Send> + Send + 'static) {
         let (crew, mut woken) = unbounded_channel();
         Self::join(crew, work);
-        tokio::spawn(async move {
+        Tasks::expendable(async move {
             // Receiving spends the runtime's budget, so a busy crew makes way for others.
             while let Some(member) = woken.recv().await {
                 member.run();

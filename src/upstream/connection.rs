@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{link::Link, settings::Dialled, upload::Upload};
-use crate::api::Body;
+use crate::{api::Body, tasks::Tasks};
 
 /// Together under the default staleness bound of 10 s.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -129,7 +129,7 @@ impl Connection {
             let mut rest = std::mem::replace(upload, Upload::new(Body::default(), None));
             rest.drop_copy();
             upload.drop_copy();
-            AbortOnDropHandle::new(tokio::spawn(async move { drop(rest.write_to(&mut stream).await) }))
+            AbortOnDropHandle::new(Tasks::expendable(async move { drop(rest.write_to(&mut stream).await) }))
         });
         let download = |stream| {
             Download { stream, _counted: (self.clone(), self.downloads.clone()), _uploading: uploading }.boxed_unsync()

@@ -31,6 +31,7 @@ use super::{
 use crate::{
     api::{Body, impersonation},
     metrics::Metrics,
+    tasks::Tasks,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -129,10 +130,12 @@ impl Pool {
         let (connection, working) = Connection::open(dialled, link.clone(), window, lifetime).await?;
         let is_own = matches!(party, Party::Proxy);
         let checkups = checkup::look_after(Arc::downgrade(&connection), cargo, is_own, self.settings.clone());
-        tokio::spawn(async move {
+        let crashed = link.clone();
+        let running = async move {
             tokio::select! { () = working => {}, () = checkups => {} }
             link.retire();
-        });
+        };
+        Tasks::recoverable(running, move || crashed.retire());
         Ok(connection)
     }
 
@@ -200,7 +203,7 @@ impl Pool {
         let request = settings.prepare(request, party, Dial::Http1).await.map_err(SendError::unsent)?;
         let stream = self.connect_in_time(|| settings.connect(party, Dial::Http1)).await?.stream;
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(SendError::unsent)?;
-        tokio::spawn(connection.with_upgrades());
+        Tasks::expendable(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(SendError::unanswered)?;
         Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()))
     }

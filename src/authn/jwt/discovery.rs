@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     config::JwtAuthenticator,
     pki::{self, Pem},
+    tasks::Tasks,
 };
 
 /// Large issuers publish a few tens of kilobytes.
@@ -70,7 +71,7 @@ impl Discovery {
             None => error.into(),
         })?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tls)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let _connection = AbortOnDropHandle::new(Tasks::expendable(connection));
 
         let request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
             .header(header::HOST, authority.as_str())

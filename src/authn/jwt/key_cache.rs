@@ -4,7 +4,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use arc_swap::ArcSwap;
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{JwtError, discovery::Discovery, keys::KeySet, token::Signature};
-use crate::config::JwtAuthenticator;
+use crate::{config::JwtAuthenticator, tasks::Tasks};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -119,10 +119,14 @@ impl KeyCache {
         if self.state.load().last_load.is_some_and(|ended| ended.elapsed() < self.schedule.spacing) {
             return None;
         }
-        let cache = Arc::clone(self);
-        Some(tokio::spawn(async move {
+        let (cache, survivor) = (Arc::clone(self), Arc::clone(self));
+        let load = async move {
             let outcome = timeout(LOAD_TIMEOUT, cache.source.load()).await.context("no answer in time");
             cache.record(outcome.flatten());
+        };
+        // The closure holds the turn until either outcome is recorded.
+        Some(Tasks::recoverable(load, move || {
+            survivor.record(Err(anyhow!("loading them has panicked")));
             drop(turn);
         }))
     }
