@@ -93,6 +93,10 @@ impl Criteria {
         self.claimed_in.as_ref()
     }
 
+    pub(super) fn within(&self) -> Option<&NamespacePatterns> {
+        self.within.as_ref()
+    }
+
     pub fn with_claims(&self, claims: Share) -> Self {
         Self { labels: self.labels.clone(), within: self.within.clone(), claimed_in: Some(claims) }
     }

@@ -167,15 +167,24 @@ impl Share {
         Self { everywhere: self.everywhere.clone(), within: self.within.clone(), namespaces, ..Self::default() }
     }
 
-    /// What this holds and `other`, which is narrowed alike, lacks.
+    /// What this holds and `other` lacks, and more if their patterns differ. Both or neither must be narrowed.
     pub fn without(&self, other: &Self) -> Self {
         let rest = |(namespace, names): &(String, Names)| {
-            let names = names.without(&other.everywhere);
+            let names = if other.reaches(namespace) { names.without(&other.everywhere) } else { names.clone() };
             (namespace.clone(), other.names_in(namespace).map_or_else(|| names.clone(), |held| names.without(held)))
         };
-        let named =
-            self.rebuilt(self.everywhere.without(&other.everywhere), self.namespaces.iter().map(rest).collect());
-        match (self.criteria().filter(|_| other.everywhere != Names::All), other.criteria()) {
+        let reaches_all_of = |within: Option<&NamespacePatterns>| other.within.is_none() || other.within() == within;
+        let everywhere = match &self.everywhere {
+            names if reaches_all_of(self.within()) => names.without(&other.everywhere),
+            // Namespaces, which were narrowed by their names.
+            Names::Only(names) if self.within.is_none() => {
+                names.iter().filter(|name| !other.contains("", name)).cloned().collect()
+            }
+            names => names.clone(),
+        };
+        let named = self.rebuilt(everywhere, self.namespaces.iter().map(rest).collect());
+        let adds_something = |own: &&Criteria| other.everywhere != Names::All || !reaches_all_of(own.within());
+        match (self.criteria().filter(adds_something), other.criteria()) {
             (Some(own), Some(others)) => named.with_criteria(own.without(others)),
             (Some(own), None) => named.with_criteria(own.clone()),
             (None, _) => named,

@@ -47,8 +47,12 @@ fn shares() -> impl Strategy<Value = (Share, Set)> {
 }
 
 fn starting_with_a() -> NamespacePatterns {
-    let config = Config::parse(b"tenants: [{name: t, match: {users: [u]}, namespaces: ['a*']}]").unwrap();
-    config.tenants[0].narrowing("").unwrap()
+    patterns_of("'a*'")
+}
+
+fn patterns_of(list: &str) -> NamespacePatterns {
+    let config = format!("tenants: [{{name: t, match: {{users: [u]}}, namespaces: [{list}]}}]");
+    Config::parse(config.as_bytes()).unwrap().tenants[0].narrowing("").unwrap()
 }
 
 #[test]
@@ -93,6 +97,19 @@ fn a_difference_is_empty_exactly_for_a_subset() {
         // "All but these names" cannot be said, so it may hold more.
         assert!(exact.is_subset(&members(&difference)) && members(&difference).is_subset(&left_set));
     });
+}
+
+#[test]
+fn a_difference_misses_nothing_between_shares_that_are_narrowed_unalike() {
+    let patterns = || select(["a", "'a*'", "a, b"].map(patterns_of).to_vec());
+    for_all((shares(), patterns(), shares(), patterns()), |((left, _), lefts, (right, _), rights)| {
+        let (left, right) = (left.narrowed(&lefts, false), right.narrowed(&rights, false));
+        assert!((&members(&left) - &members(&right)).is_subset(&members(&left.without(&right))));
+    });
+
+    let named = Share::new(Names::from_iter(["a".into(), "b".into()]), [].into());
+    let rest = named.without(&Share::everything().narrowed(&starting_with_a(), true));
+    assert_eq!(rest.everywhere(), &Names::one("b"));
 }
 
 #[test]
