@@ -16,14 +16,14 @@ use crate::{
         wire::{self, Lines, TABLE, UpstreamEvent},
     },
     metrics::Raised,
-    upstream::{Link, SendError, UpstreamError, within},
+    upstream::{Link, Refusal, SendError, UpstreamError, within},
 };
 
 /// The server sends a bookmark 2 s before a watch's end, so this one earns it in about a second.
 const SHORT_WATCH: Duration = Duration::from_secs(3);
 /// A watch that outlives its timeout by this much has stalled.
 const OVERDUE: Duration = Duration::from_secs(3);
-/// Events of one revision are sent together, so this much silence ends them.
+/// Events of one revision are sent together, so after this much silence readers may have it.
 const BATCH_QUIET: Duration = Duration::from_millis(250);
 /// A watch that fails within this time, and before any event, may have met something that it cannot get past.
 const AT_ONCE: Duration = Duration::from_secs(3);
@@ -76,12 +76,22 @@ pub(super) async fn watch(
     phase: Phase,
     retries: &mut Retries,
 ) -> Result<Ended, UpstreamError> {
-    let (length, position, opened) = (length_of_watch(feed, phase), feed.stats().position, Instant::now());
+    let (length, position, opened) = (length_of_watch(feed, phase), feed.proven_position(), Instant::now());
     let as_table = feed.presentation().columns.is_some();
     let response = open(feed, position, length, as_table).await.inspect_err(|_| feed.mark_down_since(opened))?;
+    // RBAC is trusted again only once what it missed has arrived.
+    let was_down_since = if feed.observer.is_none() || phase == Phase::Current { feed.mark_up() } else { None };
     let outcome = follow(feed, room, Watch { response, length, position, opened, as_table }, phase, retries).await;
-    if outcome.as_ref().is_err_and(|error| error.refusal().is_none() || error.may_be_about_content()) {
-        retries.note_break(feed.stats().position > position || opened.elapsed() > AT_ONCE);
+    if let Err(error) = &outcome {
+        let (has_moved, has_lasted) = (feed.proven_position() > position, opened.elapsed() > AT_ONCE);
+        if error.refusal().is_none() || error.may_be_about_content() {
+            retries.note_break(has_moved || has_lasted);
+        }
+        // The server accepts a watch before it finds that it cannot serve it. The outage then goes on.
+        let has_worked = has_moved || (has_lasted && error.refusal() != Some(Refusal::Expired));
+        if let Some(since) = was_down_since.filter(|_| phase == Phase::Replaying && !has_worked) {
+            feed.mark_down_since(since);
+        }
     }
     outcome
 }
@@ -108,10 +118,6 @@ async fn follow(
         sleep(Duration::from_millis(fastrand::u64(NOTICE_MILLIS))).await;
     });
     let _counted = Raised::new(&feed.context.metrics.upstream_watches);
-    // RBAC is trusted again only once what it missed has arrived.
-    if feed.observer.is_none() || phase == Phase::Current {
-        feed.mark_up();
-    }
 
     let mut bookmark_due = length == SHORT_WATCH;
     let mut lines = Lines::new(feed.kind.encoding);
@@ -133,7 +139,7 @@ async fn follow(
             () = &mut notice, if feed.observer.is_none() => return Ok(Ended::ForConnection),
             frame = body.frame() => frame,
             () = sleep(BATCH_QUIET), if expiring.is_some() => {
-                feed.advance(expiring.take().unwrap_or_default());
+                feed.presume_complete(expiring.take().unwrap_or_default());
                 continue;
             }
             () = &mut overdue => {
@@ -169,6 +175,7 @@ async fn follow(
     if opened.elapsed() + Duration::from_millis(500) < length || lines.is_in_mid_line() {
         return Err(UpstreamError::unavailable("the API server ended the watch early"));
     }
+    feed.confirm_position();
     feed.mark_complete(Instant::now().min(opened + length));
     feed.mark_up();
     *retries = Retries::new();

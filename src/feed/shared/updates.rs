@@ -12,11 +12,12 @@ use crate::{
 };
 
 impl Feed {
-    pub(in crate::feed) fn mark_up(&self) {
+    /// Returns since when it was down.
+    pub(in crate::feed) fn mark_up(&self) -> Option<Instant> {
         let mut state = self.state.lock();
-        state.started = true;
-        (state.down_since, state.failure) = (None, None);
+        (state.started, state.failure) = (true, None);
         self.progress.send_replace(());
+        state.down_since.take()
     }
 
     pub(in crate::feed) fn mark_anchored(&self, revision: Option<u64>) {
@@ -83,6 +84,26 @@ impl Feed {
         let mut state = self.state.lock();
         state.store.position = state.store.position.max(revision);
         self.progress.send_replace(());
+    }
+
+    /// Lets readers have `revision`, of whose events no more have come for a while.
+    pub(in crate::feed) fn presume_complete(&self, revision: u64) {
+        let store = &mut self.state.lock().store;
+        if revision > store.position {
+            (store.position, store.is_position_presumed) = (revision, true);
+            self.progress.send_replace(());
+        }
+    }
+
+    /// For a watch that has ended in order, and so held nothing back.
+    pub(in crate::feed) fn confirm_position(&self) {
+        self.state.lock().store.is_position_presumed = false;
+    }
+
+    /// The revision after which the next upstream watch has to begin.
+    pub(in crate::feed) fn proven_position(&self) -> u64 {
+        let store = &self.state.lock().store;
+        store.position - u64::from(store.is_position_presumed)
     }
 
     pub(in crate::feed) fn send_bookmarks(&self) {

@@ -40,6 +40,8 @@ pub(super) struct Store {
     pub history: History,
     /// The objects are complete up to this revision.
     pub position: u64,
+    /// Whether only silence says so, and more events with that revision may be stuck on their way.
+    pub is_position_presumed: bool,
     pub left_out: BTreeMap<Box<str>, LeftOut>,
     /// From which revision on a namespace's objects are held.
     held_since: Floors,
@@ -51,7 +53,8 @@ impl Store {
         for namespace in left_out.keys() {
             held_since.set(namespace, Floors::NEVER);
         }
-        Self { shelf, history: History::starting_at(revision), position: revision, left_out, held_since }
+        let history = History::starting_at(revision);
+        Self { shelf, history, position: revision, is_position_presumed: false, left_out, held_since }
     }
 
     pub fn weight(&self) -> usize {
@@ -72,7 +75,7 @@ impl Store {
             None if change == Change::Deleted => self.shelf.remove(&object).map_or(Before::Absent, Before::Was),
             None => self.shelf.insert(object.clone()).map_or(Before::Absent, Before::Was),
         };
-        self.position = object.revision;
+        (self.position, self.is_position_presumed) = (object.revision, false);
         let event = Arc::new(Event { change, object, before });
         self.history.push(&event);
         event

@@ -1,3 +1,4 @@
+mod follow;
 mod protobuf;
 mod store;
 mod wire;
