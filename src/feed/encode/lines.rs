@@ -24,7 +24,7 @@ const ACCESS_LOST: &str = "tenantmux/access-lost";
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
 pub(super) struct LineWriter {
-    kind: Arc<ResourceType>,
+    pub kind: Arc<ResourceType>,
     pub form: Form,
     presentation: Arc<Presentation>,
     /// Only the first event of a Table watch has them.

@@ -194,6 +194,12 @@ impl WatchEncoder {
                 let Some(transition) = self.mute.as_mut().and_then(|mute| mute.transitions.pop_front()) else {
                     return Ok(false);
                 };
+                // A watch without a feed has the cluster's revision in its bookmarks. A resume from there would skip
+                // what this feed has yet to hear of.
+                if transition.revision < self.revision && self.lines.kind.has_bookmarks() {
+                    self.control.end(Ending::ScopeChanged);
+                    return Err(Outdated);
+                }
                 self.lines.learn(&transition.presentation);
                 self.revision = self.revision.max(transition.revision);
                 let is_behind = self.mute.as_ref().is_some_and(|mute| !mute.transitions.is_empty());
