@@ -167,7 +167,7 @@ impl Viewed {
 
     /// Carries out the verdict on a resume, and returns whether it may be served.
     fn resume(&self, access: &Access, watch: &mut Watch, revision: u64, client: Option<Client>) -> bool {
-        let voucher = client.and_then(|client| self.epoch.vouchers.redeem(client, revision));
+        let voucher = client.and_then(|client| self.epoch.redeem(client, revision));
         // A watch that was open would have been ended by a list of RBAC.
         let voucher = voucher.filter(|it| it.unvouched_resume.is_none() || revision >= access.world().log.listed());
         let vouched = voucher.is_some();

@@ -66,7 +66,7 @@ impl Lease {
         let is_settled = |watch: &Watch| watch.receipt.doubts.is_empty() && self.control.view() == ViewState::Same;
         if let Some(watch) = self.watch().filter(|watch| is_settled(watch)) {
             let voucher = Voucher { client, revisions: revision..=revision, unvouched_resume: watch.unvouched_resume };
-            watch.receipt.epoch.vouchers.issue(voucher);
+            watch.receipt.epoch.issue(voucher);
         }
     }
 }

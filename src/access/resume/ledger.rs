@@ -20,7 +20,10 @@ use std::{
 use dashmap::DashMap;
 use tokio::time::Instant;
 
-use super::{change::Change, vouchers::Vouchers};
+use super::{
+    change::Change,
+    vouchers::{Client, Voucher, Vouchers},
+};
 use crate::access::question::Question;
 
 /// Longer than a client's backoff, by far.
@@ -40,15 +43,21 @@ pub struct Epoch {
     /// Raised by a resume that was refused as ambiguous.
     own_floor: AtomicU64,
     over: AtomicBool,
-    /// Shared by the account's epochs: above all that those handed out which are over.
-    floor: Arc<AtomicU64>,
+    past: Arc<Past>,
     shares_revisions: bool,
-    pub vouchers: Vouchers,
+    vouchers: Vouchers,
+}
+
+/// What an account's epochs that are over have left to the others.
+struct Past {
+    /// Above all that they handed out.
+    floor: AtomicU64,
+    unredeemed: Vouchers,
 }
 
 impl Epoch {
     pub fn floor(&self) -> u64 {
-        self.floor.load(SeqCst).max(self.own_floor.load(SeqCst))
+        self.past.floor.load(SeqCst).max(self.own_floor.load(SeqCst))
     }
 
     pub fn has_reached(&self, revision: u64) -> bool {
@@ -59,6 +68,15 @@ impl Epoch {
         self.own_floor.fetch_max(revision, SeqCst);
     }
 
+    pub fn issue(&self, voucher: Voucher) {
+        self.vouchers.issue(voucher);
+        self.pass_on_if_over();
+    }
+
+    pub fn redeem(&self, client: Client, revision: u64) -> Option<Voucher> {
+        self.vouchers.redeem(client, revision, &self.past.unredeemed)
+    }
+
     fn close(&self) {
         self.over.store(true, SeqCst);
         self.pass_on_if_over();
@@ -66,7 +84,8 @@ impl Epoch {
 
     fn pass_on_if_over(&self) {
         if self.over.load(SeqCst) {
-            self.floor.fetch_max(self.end.load(SeqCst), SeqCst);
+            self.past.floor.fetch_max(self.end.load(SeqCst), SeqCst);
+            self.vouchers.move_to(&self.past.unredeemed);
         }
     }
 }
@@ -99,7 +118,7 @@ impl Drop for Receipt {
 struct Account {
     /// Each with the groups that asked for it last, the least recent first.
     epochs: Vec<(u64, Arc<Epoch>)>,
-    floor: Arc<AtomicU64>,
+    past: Arc<Past>,
     /// A ServiceAccount's namespace, else the user. Unlike a tenant, it does not depend on groups.
     owner: u64,
     last_used: Instant,
@@ -126,7 +145,7 @@ impl Ledger {
         let Question { identity, kind, namespace, name, .. } = question;
         let key = self.hasher.hash_one((identity.user(), &kind.key, namespace, name));
         let mut account = self.accounts.entry(key).or_insert_with(|| self.open(question));
-        let (groups, Account { epochs, floor, last_used, .. }) =
+        let (groups, Account { epochs, past, last_used, .. }) =
             (self.hasher.hash_one(identity.groups()), &mut *account);
         let known = epochs.iter().position(|(_, epoch)| epoch.view == view).map(|index| epochs.remove(index).1);
         let outdated = epochs.iter().position(|(last, _)| *last == groups);
@@ -141,7 +160,7 @@ impl Ledger {
                 end,
                 own_floor,
                 over,
-                floor: floor.clone(),
+                past: past.clone(),
                 shares_revisions: !kind.has_own_revisions(),
                 vouchers,
             })
@@ -156,8 +175,9 @@ impl Ledger {
         let owner = self.hasher.hash_one((home.is_some(), home.unwrap_or(identity.user())));
         let floor = self.remains.get(&owner).map_or(0, |remains| remains.0).max(self.forgotten.load(SeqCst));
         let shares_revisions = !kind.has_own_revisions();
-        let floor = Arc::new(if shares_revisions { floor } else { 0 }.into());
-        Account { epochs: Vec::new(), floor, owner, last_used: Instant::now(), shares_revisions }
+        let floor = if shares_revisions { floor } else { 0 }.into();
+        let past = Arc::new(Past { floor, unredeemed: Vouchers::default() });
+        Account { epochs: Vec::new(), past, owner, last_used: Instant::now(), shares_revisions }
     }
 
     /// `current` is the cluster's revision.
@@ -176,7 +196,7 @@ impl Ledger {
             if !stays && account.shares_revisions {
                 account.epochs.iter().for_each(|(_, epoch)| epoch.close());
                 let mut remains = self.remains.entry(account.owner).or_insert((0, now));
-                *remains = (remains.0.max(account.floor.load(SeqCst).min(current)), now);
+                *remains = (remains.0.max(account.past.floor.load(SeqCst).min(current)), now);
             }
             stays
         });

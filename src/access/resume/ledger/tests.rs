@@ -34,7 +34,7 @@ async fn a_forgotten_user_cannot_resume_from_what_it_was_handed() {
         tokio::time::advance(wait).await;
         ledger.forget_idle(90);
         assert!(ledger.accounts.is_empty());
-        assert_eq!(ledger.open(&alice).floor.load(SeqCst), 41);
+        assert_eq!(ledger.open(&alice).past.floor.load(SeqCst), 41);
     }
     assert!(ledger.remains.is_empty());
 }
