@@ -103,12 +103,18 @@ impl Grant {
         self.viewed().map_or(0, floor).max(revision)
     }
 
+    /// Whether a watch from `revision` is beyond doubt even without a voucher.
+    pub fn accepts_any_resume_from(&self, revision: u64) -> bool {
+        let judge = |viewed: &Viewed| viewed.facts(&self.access, &viewed.standing.now().history).judge(revision, false);
+        self.viewed().is_none_or(|viewed| judge(viewed) == Verdict::Accept)
+    }
+
     /// Notes a list whose revision is among `revisions`.
     pub fn hand_out_list(&self, revisions: RangeInclusive<u64>, client: Option<Client>) {
         if let Some(Viewed { epoch, .. }) = self.viewed() {
             Receipt::new(epoch).hand_out(*revisions.start());
             if let Some(client) = client {
-                epoch.vouchers.issue(Voucher { client, revisions, unvouched_resume: None });
+                epoch.issue(Voucher { client, revisions, unvouched_resume: None });
             }
         }
     }

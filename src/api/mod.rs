@@ -28,6 +28,6 @@ pub use identity::{Identity, is_dns_subdomain, service_account_user, split_servi
 pub use labels::LabelSelector;
 pub use options::{ListFreshness, ReadOptions, WatchStart};
 pub use prefix::{Account, strip_prefixes};
-pub use query::{Query, escape};
+pub use query::{Query, escape, without_revision};
 pub use request::{Attributes, RequestInfo, TypeKey, non_resource_verb};
 pub use status::Status;

@@ -46,6 +46,14 @@ impl<'a> Query<'a> {
     }
 }
 
+/// The same list of the current state. All else keeps its bytes.
+pub fn without_revision(target: &str) -> String {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let key = |pair: &str| decode(pair.split_once('=').map_or(pair, |(key, _)| key)).into_owned();
+    let rest = query.split('&').filter(|pair| !matches!(&*key(pair), "resourceVersion" | "resourceVersionMatch"));
+    format!("{path}?{}", rest.collect::<Vec<_>>().join("&"))
+}
+
 pub(super) fn escapes_are_valid(text: &str) -> bool {
     text.split('%')
         .skip(1)

@@ -23,6 +23,8 @@ pub struct Holdings {
     pub control: Arc<Control>,
     pub route: Route,
     pub encoding: Encoding,
+    /// Has a list forwarded without its resourceVersion.
+    pub needs_current_state: bool,
     pub slot: Option<Slot>,
     pub scope: Option<Scope>,
     pub leases: Vec<LeaseGuard>,

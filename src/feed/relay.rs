@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Feeds, Filter, Presentation, ResourceType, Scope, Subscription, Watcher,
+    Feeds, Presentation, ResourceType, Scope, Subscription, Watcher,
     context::Context,
     direct::{DirectError, fit_for_caller},
     event::{Before, Event},
@@ -91,8 +91,7 @@ impl Feeds {
 
 impl Relay {
     pub fn subscribe(mut self, watcher: Watcher) -> Subscription {
-        // The server tests the selectors.
-        let subscriber = Subscriber::new(Watcher { filter: Filter::default(), ..watcher });
+        let subscriber = Subscriber::new(watcher);
         let (served, crashed) = (subscriber.clone(), subscriber.clone());
         let pumping = async move {
             let ending = match self.pump(&served).await {

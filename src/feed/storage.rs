@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
+    Feeds,
     kind::ResourceType,
     probe::{SharedProbe, current_revision},
 };
@@ -22,8 +23,15 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Storage {
     reference: SharedProbe,
-    /// Each with the time until which it stands.
-    verdicts: Mutex<HashMap<TypeKey, (bool, Instant)>>,
+    /// Each with the time until which it stands. `None` is for a type that the proxy may not read.
+    verdicts: Mutex<HashMap<TypeKey, (Option<bool>, Instant)>>,
+}
+
+impl Feeds {
+    /// Whether the type is only assumed to be in the cluster's etcd.
+    pub fn could_not_locate(&self, kind: &ResourceType) -> bool {
+        self.context.storage.verdicts.lock().get(&kind.key).is_some_and(|(is_apart, _)| is_apart.is_none())
+    }
 }
 
 impl Storage {
@@ -40,16 +48,16 @@ impl Storage {
 
     async fn is_apart(&self, upstream: &Upstream, kind: &ResourceType) -> Result<bool, UpstreamError> {
         if let Some((is_apart, _)) = self.verdicts.lock().get(&kind.key).filter(|(_, until)| Instant::now() < *until) {
-            return Ok(*is_apart);
+            return Ok(*is_apart == Some(true));
         }
         let (is_apart, life) = match self.compare(upstream, kind).await {
-            Err(UpstreamError::Refused(Refusal::Forbidden, _)) => (false, REFUSAL_LIFE),
-            compared => (compared?, VERDICT_LIFE),
+            Err(UpstreamError::Refused(Refusal::Forbidden, _)) => (None, REFUSAL_LIFE),
+            compared => (Some(compared?), VERDICT_LIFE),
         };
         let (mut verdicts, now) = (self.verdicts.lock(), Instant::now());
         verdicts.retain(|_, (_, until)| now < *until);
         verdicts.insert(kind.key.clone(), (is_apart, now + life));
-        Ok(is_apart)
+        Ok(is_apart == Some(true))
     }
 
     /// In one etcd, a revision that is read between two others lies between them.

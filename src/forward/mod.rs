@@ -14,7 +14,7 @@ pub use self::headers::remove_hop_by_hop;
 use self::{courier::Courier, dry_run::DryRuns, headers::upstream_request};
 use crate::{
     access::Access,
-    api::{Body, Status},
+    api::{Body, Status, without_revision},
     call::{Call, Holdings, Why},
     read::Reader,
     upstream::Upstream,
@@ -44,7 +44,13 @@ impl Forwarder {
                 Box::pin(self_review::review(&self.courier, &self.reader, call, body, holdings)).await
             }
             Some(info) if dry_run::applies(call, info) => Box::pin(self.dry_runs.run(call, info, body, holdings)).await,
-            _ => self.courier.send(call, upstream_request(call, body)?, why, holdings).await,
+            _ => {
+                let mut request = upstream_request(call, body)?;
+                if holdings.needs_current_state {
+                    *request.uri_mut() = without_revision(call.target).parse().map_err(Status::bad_request)?;
+                }
+                self.courier.send(call, request, why, holdings).await
+            }
         }
     }
 

@@ -55,7 +55,7 @@ pub(super) struct Granted {
     pub unwatchable: Option<Share>,
     /// Whether a feed can hold all of the share at present.
     pub cacheable: bool,
-    /// For a list at an exact revision.
+    /// For a list at an exact revision, or a watch that resumes.
     pub standing: Standing,
 }
 
@@ -64,6 +64,7 @@ pub(super) struct Granted {
 pub(super) enum Standing {
     #[default]
     Resumable,
+    /// The revision is, or for a watch may be, from another view.
     OtherView,
     Expired,
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use super::unmergeable::Unmergeable;
 use crate::{
     access::{Access, Client, Grant},
-    api::{Attributes, Body, Form, ReadOptions, Status, json_response},
+    api::{Attributes, Body, Form, ReadOptions, Status, WatchStart, json_response},
     call::{Call, Holdings, Route, Why},
     feed::{DirectError, Feeds, Filter, Listing, Presentation, ResourceType},
     upstream::UpstreamError,
@@ -88,6 +88,16 @@ impl Read<'_> {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         mark_answer(headers, route, !self.grant.terms.exact, presentation);
         response
+    }
+}
+
+/// The revision by which the rules for resumes judge a watch, if it is a resume.
+pub(super) fn resumes_from(kind: &ResourceType, options: &ReadOptions) -> Option<u64> {
+    match options.start {
+        // Such a revision cannot be compared with any, so only a recent change can count against it.
+        WatchStart::After(_) if kind.uncacheable.is_some() => Some(u64::MAX),
+        WatchStart::After(revision) => Some(revision),
+        WatchStart::FromNow | WatchStart::WithState => None,
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     facts::{Fact, Facts, FeedState, Granted, Lookup, Permission, Standing},
+    granted::resumes_from,
     request::Request,
 };
 use crate::{
@@ -97,8 +98,11 @@ impl<'a> Inquiry<'a> {
     }
 
     fn standing(&self, kind: &ResourceType, grant: &Grant) -> Standing {
-        let freshness = self.request.options(kind).map(|options| &options.freshness);
-        let Ok(&ListFreshness::Exactly { revision, .. }) = freshness else { return Standing::Resumable };
+        let Ok(options) = self.request.options(kind) else { return Standing::Resumable };
+        if resumes_from(kind, options).is_some_and(|revision| !grant.accepts_any_resume_from(revision)) {
+            return Standing::OtherView;
+        }
+        let ListFreshness::Exactly { revision, .. } = options.freshness else { return Standing::Resumable };
         if grant.resumable_from(revision) > revision {
             Standing::OtherView
         } else if self.feeds.existing(kind).is_some_and(|feed| feed.has_expired(revision, &grant.scope)) {

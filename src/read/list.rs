@@ -15,7 +15,7 @@ use super::{
     source,
 };
 use crate::{
-    api::{Body, ContinueToken, ListFreshness, Status, accepts_gzip, full_body},
+    api::{Body, ContinueToken, Status, accepts_gzip, full_body},
     call::Holdings,
     feed::{ListEncoder, Page},
     stream::{Budget, Charge},
@@ -57,20 +57,6 @@ pub(super) async fn answer(
         }
     };
     Ok(response)
-}
-
-/// Before a list is forwarded, sees to it that the proxy can serve a watch from that list's revision.
-pub(super) async fn prepare_for_watch(read: &Read<'_>) {
-    if read.feeds.obstacle(&read.kind).is_some() {
-        return;
-    }
-    read.feeds.expect_watch(&read.kind).await;
-    if read.request.namespace.is_empty()
-        && let Ok(recent) = source::resumable_revision(read).await
-    {
-        let client = read.client().filter(|_| read.options.freshness == ListFreshness::Consistent);
-        read.grant.hand_out_list(recent..=u64::MAX, client);
-    }
 }
 
 type Chunk = anyhow::Result<Bytes>;

@@ -2,6 +2,7 @@
 
 mod explain;
 mod facts;
+mod forwarded;
 mod get;
 mod granted;
 mod inquiry;

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::Response;
 
 use super::{
+    forwarded,
     granted::{Read, Setback},
     inquiry::Inquiry,
     list,
@@ -94,10 +95,12 @@ impl Reader {
             (Plan::Watch { start, events }, Some(read)) => {
                 watch::answer(read, start, events, inquiry.feed, holdings).await
             }
-            (Plan::Forward(why @ (Why::Consistent | Why::Table | Why::Selector | Why::Uncached)), Some(read))
-                if !request.is_watch() =>
-            {
-                list::prepare_for_watch(&read).await;
+            (Plan::Forward(why @ (Why::Consistent | Why::Table | Why::Selector | Why::Uncached)), Some(read)) => {
+                if request.is_watch() {
+                    forwarded::prepare_watch(read, holdings).await?;
+                } else {
+                    forwarded::prepare_list(&read, holdings).await;
+                }
                 Err(Setback::Forward(why))
             }
             (Plan::Forward(why), _) => Err(Setback::Forward(why)),

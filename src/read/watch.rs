@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use tokio::time::Instant;
 
 use super::{
-    granted::{Read, Setback},
+    granted::{self, Read, Setback},
     live::{Follower, News},
     plan::{Events, Source, Start},
     source,
@@ -19,7 +19,9 @@ use crate::{
     access::Question,
     api::{Body, ListFreshness, Status, full_body},
     call::{Holdings, Route},
-    feed::{Feed, Listing, NoFeed, Page, Presentation, Relay, RelayRequest, Subscription, WatchEncoder, Watcher},
+    feed::{
+        Feed, Filter, Listing, NoFeed, Page, Presentation, Relay, RelayRequest, Subscription, WatchEncoder, Watcher,
+    },
     stream::Ending,
     tenants::Usage,
 };
@@ -80,20 +82,15 @@ fn stream(
     let client = read.client();
     let Read { access, feeds, call, request, kind, options, form, grant, filter, .. } = read;
     let (scope, control, is_opaque) = (grant.scope.clone(), holdings.control.clone(), kind.uncacheable.is_some());
-    let resumes_from = match start {
-        // Such a revision cannot be compared with any, so only a recent change can count against it.
-        Start::After(_) if is_opaque => Some(u64::MAX),
-        Start::After(revision) => Some(revision),
-        Start::Now | Start::State(_) => None,
-    };
     // Otherwise the list before it lacked a part of its scope, and no transition would make up for that.
     let holds_whole_scope = grant.terms.listable || matches!(start, Start::State(_));
-    let guard = grant.into_lease(resumes_from, client, &control);
+    let guard = grant.into_lease(granted::resumes_from(&kind, options), client, &control);
     let lease = guard.lease.clone();
     holdings.leases.push(guard);
 
     let watcher = Watcher {
-        filter: filter.map_err(Status::bad_request)?,
+        // The server tests a relay's selectors.
+        filter: if relay.is_some() { Filter::default() } else { filter.map_err(Status::bad_request)? },
         after: state.revision,
         bookmarks: options.bookmarks,
         is_table: form.is_table(),

@@ -19,6 +19,7 @@ mod bounds;
 mod client;
 mod cluster;
 mod disturbance;
+mod handovers;
 mod informer;
 mod interest;
 mod interleavings;

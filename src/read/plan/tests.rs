@@ -203,6 +203,15 @@ const CASES: &[(&str, &[Twist], &str)] = &[
     (STREAMING, &[UNCACHED, AGGREGATED, OTHER_SHARE], "refuse: 400"),
     ("pods?rv=opaque", &[UNCACHED, AGGREGATED], "list: [Upstream]"),
 
+    // An exact resume that may be from another view.
+    ("pods?watch=1&rv=7", &[OTHER_VIEW, EXACT], "watch: After(7), then Feed"),
+    ("pods?watch=1&rv=7", &[OTHER_VIEW, EXACT, UNCACHED], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7", &[OTHER_VIEW, EXACT, FORBIDDEN], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7", &[OTHER_VIEW, EXACT, TABLE, NO_TABLES], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7&labelSelector=x", &[OTHER_VIEW, EXACT, LEFT_OUT], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=7&newParameter=1", &[OTHER_VIEW, EXACT], "watch: After(7), then RelayAsCaller"),
+    ("pods?watch=1&rv=opaque", &[OTHER_VIEW, EXACT, UNCACHED, AGGREGATED], "watch: After(0), then RelayAsCaller"),
+
     // A share with a namespace that the feed leaves out.
     ("pods?rv=0", &[LEFT_OUT], "list: [Upstream]"),
     ("pods?rv=0", &[LEFT_OUT, EXACT], "forward: uncached"),

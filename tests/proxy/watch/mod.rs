@@ -3,6 +3,7 @@
 mod definitions;
 mod expiry;
 mod fan_out;
+mod forwarded;
 mod refusals;
 mod relists;
 mod resume;
