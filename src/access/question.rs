@@ -58,7 +58,7 @@ impl Settings {
 impl Question {
     pub fn new(identity: Arc<Identity>, kind: Arc<ResourceType>, name: &str, options: Option<&ReadOptions>) -> Self {
         let namespace = options.filter(|_| kind.namespaced).and_then(|it| it.fields.required("metadata.namespace"));
-        let namespace = namespace.filter(|namespace| namespace.len() <= RequestInfo::MAX_NAME_BYTES);
+        let namespace = namespace.filter(|namespace| RequestInfo::is_segment(namespace));
         let (namespace, name) = (namespace.unwrap_or_default().into(), name.into());
         Self { identity, kind, namespace, name, elsewhere: Elsewhere::default() }
     }

@@ -67,7 +67,7 @@ fn decode(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 
-/// Makes `text` one path segment, or one key or value of a query.
+/// Makes `text` one key or value of a query, or one segment of a path if `RequestInfo::is_segment` holds for it.
 pub fn escape(text: &str) -> impl std::fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED)

@@ -110,7 +110,7 @@ pub struct RequestInfo {
     pub attributes: Attributes,
     /// A `/watch/` path, which takes its name from the path and never from a selector.
     pub legacy_watch: bool,
-    /// The path has one possible reading: no escape, no empty or dot segment and nothing after the name.
+    /// The path has one possible reading: no escaped slash, no odd segment and nothing after the name.
     pub plain_path: bool,
 }
 
@@ -130,6 +130,8 @@ impl RequestInfo {
             ["proxy", rest @ ..] => ("proxy", rest),
             rest => (verb_of(method), rest),
         };
+        // It has the attributes of a Namespace's own path, but no route.
+        let is_nested = group.is_empty() && matches!(rest, ["namespaces", _, "namespaces", _]);
         let (namespace, rest) = match rest {
             ["namespaces", namespace] | ["namespaces", namespace, "status" | "finalize", ..] => (*namespace, rest),
             ["namespaces", namespace, rest @ ..] => (*namespace, rest),
@@ -152,11 +154,7 @@ impl RequestInfo {
             let name = selector.as_ref().and_then(|selector| selector.required("metadata.name"));
             name.filter(|name| Self::is_object_name(name)).unwrap_or_default().clone_into(&mut attributes.name);
         }
-        let plain_path = rest.len() <= 2
-            && !path.contains("//")
-            && escapes_are_valid(path)
-            && segments.iter().all(|segment| Self::is_object_name(segment))
-            && path.matches('/').count() == decoded.matches('/').count();
+        let plain_path = rest.len() <= 2 && !is_nested && Self::is_plain_path(path);
         Some(Self { attributes, legacy_watch: verb == "watch", plain_path })
     }
 
@@ -166,6 +164,17 @@ impl RequestInfo {
     /// Whether an object could have this name.
     pub fn is_object_name(name: &str) -> bool {
         !matches!(name, "" | "." | "..") && !name.contains(['/', '%', char::REPLACEMENT_CHARACTER])
+    }
+
+    /// Whether `text` stays one segment of a path. Escaping does not see to that, as the server decodes before it splits.
+    pub fn is_segment(text: &str) -> bool {
+        text.len() <= Self::MAX_NAME_BYTES && Self::is_object_name(text)
+    }
+
+    /// Whether the server finds the same segments in `path` as are spelled there.
+    pub fn is_plain_path(path: &str) -> bool {
+        let is_plain = |segment| Self::is_segment(&percent_decode_str(segment).decode_utf8_lossy());
+        escapes_are_valid(path) && path.strip_prefix('/').is_some_and(|path| path.split_terminator('/').all(is_plain))
     }
 
     pub fn is_collection_read(&self) -> bool {

@@ -22,12 +22,11 @@ use crate::{
 impl Reader {
     /// Whether it is worth calling `get`. Every forwarded request is put to this test.
     pub fn may_get(&self, call: &Call<'_>, info: &RequestInfo) -> bool {
-        let request @ Attributes { verb, kind, subresource, namespace, name } = &info.attributes;
+        let request @ Attributes { verb, kind, subresource, namespace, .. } = &info.attributes;
         *verb == "get"
             && (namespace.is_empty() || kind.is_namespaces())
             && subresource.is_empty()
             && (call.parts.method == Method::GET && info.plain_path)
-            && (name.len() <= RequestInfo::MAX_NAME_BYTES && RequestInfo::is_object_name(name))
             && self.access.names_views(&call.identity, kind)
             && !self.access.rbac_allows(&call.identity, request)
     }

@@ -27,7 +27,7 @@ pub use settings::SettingsSource;
 use tokio::time::{Instant, sleep_until};
 pub use upload::Payer;
 
-use crate::api::{Body, Status, empty_body, full_body, impersonation, read_body};
+use crate::api::{Body, RequestInfo, Status, empty_body, full_body, impersonation, read_body};
 
 pub const JSON: &str = "application/json";
 /// The server adds this header once it has accepted a request's credential and its impersonation.
@@ -39,6 +39,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const THROTTLE_PATIENCE: Duration = Duration::from_secs(5);
 /// A page is 500 objects of at most a few megabytes, though far smaller in practice.
 const MAX_REPLY_BYTES: usize = 1 << 30;
+/// For discovery and definitions. The server stores no object above 3 MiB.
+const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 
 /// Lanes share no connection, so that tenants' streams cannot hold up feeds or writes.
 #[derive(Clone)]
@@ -150,7 +152,11 @@ impl Upstream {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, lane: Lane, target: &str) -> Result<T, UpstreamError> {
-        within(CALL_TIMEOUT, async { parse(&read_reply(self.open(None, lane, target, JSON).await?).await?.1) }).await
+        let reading = async {
+            let body = self.open(None, lane, target, JSON).await?.into_body();
+            parse(&read_body(body, MAX_DOCUMENT_BYTES).await.map_err(SendError::unanswered)?)
+        };
+        within(CALL_TIMEOUT, reading).await
     }
 
     /// Creates a review as the proxy. Any answer but 201 is an outage, never a verdict.
@@ -195,12 +201,16 @@ impl Upstream {
     }
 }
 
+/// Every request that the proxy words is made here, so that no text of a caller's can lead one to another path.
 pub fn own_request(
     method: Method,
     target: &str,
     accept: &'static str,
     body: Body,
 ) -> Result<Request<Body>, UpstreamError> {
+    if !RequestInfo::is_plain_path(target.split_once('?').map_or(target, |(path, _)| path)) {
+        return Err(UpstreamError::Refused(Refusal::NotFound, Status::not_found()));
+    }
     let request = Request::builder().method(method).uri(target);
     let request = request.header(header::ACCEPT, accept).header(header::USER_AGENT, USER_AGENT);
     request.body(body).map_err(|error| UpstreamError::Refused(Refusal::BadRequest, Status::bad_request(error)))
@@ -230,4 +240,23 @@ pub async fn within<T, E: From<UpstreamError>>(
     let late =
         |_| UpstreamError::unavailable(format!("the API server did not answer within {} s", limit.as_secs_f32()));
     tokio::time::timeout(limit, call).await.map_err(late)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::TypeKey;
+
+    #[test]
+    fn no_text_leads_a_request_to_another_path() {
+        let is_sent = |path: String| own_request(Method::GET, &format!("{path}?a=%2F"), JSON, empty_body()).is_ok();
+        for text in ["a", "a:b?c#é", "a/secrets", "a%2Fsecrets", ".", "..", &"a".repeat(513)] {
+            for [group, version, resource, namespace] in
+                [[text, "v", "r", "n"], ["g", text, "r", "n"], ["g", "v", text, "n"], ["g", "v", "r", text]]
+            {
+                let path = TypeKey::new(group, version, resource).path(namespace);
+                assert_eq!(is_sent(path), ["a", "a:b?c#é"].contains(&text), "{text}");
+            }
+        }
+    }
 }

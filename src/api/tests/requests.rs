@@ -68,6 +68,11 @@ fn a_path_with_a_second_reading_is_not_plain() {
         ("/api/v1/namespaces/%2e/pods", false),
         ("/api/v1/namespaces/a%zz/pods", false),
         ("/api/v1/namespaces/a%ff/pods", false),
+        ("/api/v1/namespaces/a%252Fb/pods", false),
+        ("/api/v1/pods//", false),
+        (&format!("/api/v1/namespaces/{}/pods", "a".repeat(513)), false),
+        ("/api/v1/namespaces/a/namespaces/a", false),
+        ("/apis/example.com/v1/namespaces/a/namespaces/a", true),
         ("/api/v1/watch/namespaces/a/pods/p/status", false),
     ] {
         assert_eq!(classify(&format!("GET {path}")).unwrap().plain_path, plain, "{path}");

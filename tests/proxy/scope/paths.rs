@@ -1,8 +1,11 @@
 //! Requests that could be read in more than one way.
 
 use anyhow::Result;
+use serde_json::json;
 
-use crate::scene::{CONFIG_MAPS, Scene, escape, list_and_watch, stream_list};
+use crate::scene::{
+    CONFIG_MAPS, Interceptor, Scene, TABLE, Verdict, escape, expect_status, list_and_watch, names, stream_list,
+};
 
 #[tokio::test]
 async fn an_odd_path_gets_the_servers_answer_and_never_anothers_data() -> Result<()> {
@@ -99,5 +102,61 @@ async fn the_tenant_prefix_changes_the_url_and_nothing_else() -> Result<()> {
     cluster.kubectl(&kubeconfig).args([&server, "create", "configmap", "new"]).run().await?;
     assert_eq!(watch.change().await?.name(), "new");
     assert_eq!(proxy.endpoint().anonymous().get(&format!("/t/{a}{CONFIG_MAPS}")).send().await?.status, 401);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_question_about_a_type_cannot_choose_the_path_that_the_proxy_reads() -> Result<()> {
+    let scene = Scene::new().await?;
+    let upstream = Interceptor::start(scene.cluster, |_, _| Verdict::Pass).await?;
+    let proxy = upstream.proxy().start(scene.cluster).await?;
+    let alice = proxy.client(&scene.alice.token);
+
+    let overlong = format!("replicasets{}", "x".repeat(600));
+    for group in ["apps/v1/replicasets", "apps%2Fv1%2Freplicasets", "..", ".", &overlong] {
+        let explain = format!("/tenantmux/v1/explain?resource=x&group={}", escape(group));
+        expect_status(&alice.get(&explain).send().await?, 404)?;
+        let review = json!({"spec": {"resourceAttributes": {"verb": "list", "group": group, "resource": "x"}}});
+        let review = alice.post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).json().await?;
+        assert_eq!(review["status"]["allowed"], false);
+    }
+    for text in ["replicasets", "/apis/."] {
+        assert_eq!(upstream.seen(text).first().map(|request| &request.uri), None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_huge_discovery_document_is_not_read() -> Result<()> {
+    let scene = Scene::new().await?;
+    let upstream = Interceptor::start(scene.cluster, |target, _| match target {
+        "/apis/apps" => Verdict::Reply(200, json!({"versions": [{"version": "v1"}], "more": "x".repeat(9 << 20)})),
+        _ => Verdict::Pass,
+    })
+    .await?;
+    let proxy = upstream.proxy().start(scene.cluster).await?;
+    let reply =
+        proxy.client(&scene.alice.token).get("/tenantmux/v1/explain?resource=deployments&group=apps").send().await?;
+    assert!(expect_status(&reply, 503)?.contains("larger than"), "{reply}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_selected_namespace_cannot_choose_the_path_that_the_proxy_reads() -> Result<()> {
+    let scene = Scene::new().await?;
+    let Scene { cluster, b, .. } = &scene;
+    cluster.grant(&scene.alice, None, &[testbed::Rule::read(&["configmaps"]).names(&["shared"])]).await?;
+    let upstream = Interceptor::start(cluster, |_, _| Verdict::Pass).await?;
+    let proxy = upstream.proxy().start(cluster).await?;
+    let alice = proxy.client(&scene.alice.token);
+    list_and_watch(&alice, CONFIG_MAPS).await?;
+
+    let selector = escape(&format!("metadata.namespace={b}/services/theirs/proxy"));
+    for accept in ["application/json", TABLE] {
+        let reply = alice.get(&format!("{CONFIG_MAPS}?fieldSelector={selector}")).accept(accept).send().await?;
+        let seen = upstream.seen("theirs");
+        assert!(seen.iter().all(|request| !request.uri.path().contains("theirs")), "{seen:?}");
+        assert_eq!(names(&reply.ok()?.json()?), [""; 0]);
+    }
     Ok(())
 }

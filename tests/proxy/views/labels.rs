@@ -182,6 +182,12 @@ async fn a_view_of_namespaces_adds_to_those_that_may_be_got_and_is_narrowed() ->
     let (initial, mut watch) = list_and_watch(&viewer, "/api/v1/namespaces").await?;
     assert_eq!(initial, namespaces[..1]);
 
+    viewer.get(&path(0)).json().await?;
+    for outer in &namespaces[..2] {
+        let nested = format!("/api/v1/namespaces/{outer}/namespaces/{}", namespaces[0]);
+        expect_status(&viewer.get(&nested).send().await?, 403)?;
+    }
+
     cluster.grant(&account, Some(&namespaces[1]), &[Rule::new(&["get"], &["namespaces"])]).await?;
     expect_changes(&mut watch, &[&format!("ADDED {}", namespaces[1])]).await?;
     assert_eq!(names(&viewer.get("/api/v1/namespaces").accept(TABLE).json().await?), namespaces[..2]);
