@@ -1,11 +1,15 @@
 //! The checks of `crate::fuzzing` for protobuf.
 //!
-//! prost's decoder is the oracle: the proxy must see the object that a client with a schema would see.
+//! prost's decoder is the oracle: the proxy must see the object that a client with a schema would see, and may not
+//! refuse a named one.
 
 use std::collections::BTreeMap;
 
 use memchr::memmem;
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{self, DecodeContext, WireType},
+};
 
 use super::{
     Object, ResourceType,
@@ -48,6 +52,56 @@ pub(super) fn protobuf_pods() -> ResourceType {
     (*std::sync::Arc::new(pods()).in_encoding(Encoding::Protobuf)).clone()
 }
 
+/// The fields with this number. `None` also for a group, which the API server never writes and only prost skips.
+fn contents(mut message: &[u8], number: u32) -> Option<Vec<Vec<u8>>> {
+    let (mut found, context) = (Vec::new(), DecodeContext::default);
+    while !message.is_empty() {
+        match encoding::decode_key(&mut message).ok()? {
+            (_, WireType::StartGroup) => return None,
+            (tag, wire) if tag == number => {
+                encoding::bytes::merge_repeated(wire, &mut found, &mut message, context()).ok()?;
+            }
+            (tag, wire) => encoding::skip_field(wire, tag, &mut message, context()).ok()?,
+        }
+    }
+    Some(found)
+}
+
+/// `None` also for a field that is repeated, which the API server never does and decoders merge.
+fn only(message: &[u8], number: u32) -> Option<Vec<u8>> {
+    <[_; 1]>::try_from(contents(message, number)?).ok().map(|[only]| only)
+}
+
+fn are_messages(message: &[u8], number: u32) -> bool {
+    contents(message, number).is_some_and(|all| all.iter().all(|inner| contents(inner, 0).is_some()))
+}
+
+/// The metadata of a Pod that has a name, and whose labels, spec and status can be read.
+fn named_object(pod: &[u8]) -> Option<Metadata> {
+    let is_whole = are_messages(&only(pod, 1)?, 11) && are_messages(pod, 2) && are_messages(pod, 3);
+    Some(Partial::decode(pod).ok()?.metadata).filter(|metadata| is_whole && !metadata.name.is_empty())
+}
+
+fn enveloped(envelope: &[u8]) -> Option<Vec<u8>> {
+    only(envelope.strip_prefix(MAGIC)?, 2)
+}
+
+pub(super) fn listed_objects(body: &[u8]) -> Option<Vec<Vec<u8>>> {
+    enveloped(body).filter(|list| are_messages(list, 1)).and_then(|list| contents(&list, 2))
+}
+
+/// The named object of an event, if that has a revision.
+pub(super) fn changed_object(frame: &[u8]) -> Option<Vec<u8>> {
+    let event = frame.get(4..)?;
+    let is_change = matches!(&*only(event, 1)?, b"ADDED" | b"MODIFIED" | b"DELETED");
+    let object = enveloped(&only(&only(event, 2)?, 1)?)?;
+    (is_change && named_object(&object)?.revision.parse::<u64>().ok()? > 0).then_some(object)
+}
+
+fn whole_frames(mut stream: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || stream.split_off(..4 + u32::from_be_bytes(*stream.first_chunk()?) as usize))
+}
+
 /// The size of the chunks, in one byte, and then an object, a list's body or a watch's body.
 pub fn protobuf(data: &[u8]) {
     let Some((chunk_size, bytes)) = data.split_first() else { return };
@@ -58,7 +112,10 @@ pub fn protobuf(data: &[u8]) {
 }
 
 fn check_object(kind: &ResourceType, bytes: &[u8]) {
-    let Ok(object) = Object::parse_protobuf(kind, bytes) else { return };
+    let object = match Object::parse_protobuf(kind, bytes) {
+        Ok(object) => object,
+        Err(error) => return assert!(named_object(bytes).is_none(), "{error}"),
+    };
     assert_eq!(object.bytes(), bytes, "its bytes were changed");
     let changed = object.at_revision(12_345).annotated("mark");
     let beside_metadata = |object: &Object| object.bytes().len() - object.metadata_bytes().len();
@@ -90,6 +147,7 @@ pub(super) fn cut_list(body: &[u8], chunk_size: usize) -> Result<Vec<Vec<u8>>, M
 fn check_list(body: &[u8], chunk_size: usize) {
     let found = cut_list(body, chunk_size);
     assert_eq!(found, cut_list(body, usize::MAX), "the chunks changed the objects");
+    assert!(listed_objects(body).is_none_or(|listed| found == Ok(listed)), "a list was refused or changed");
     if let Ok(found) = found
         && let Ok(envelope) = Messages::decode(&body[MAGIC.len()..])
         && let Ok(list) = Messages::decode(&*envelope.all.concat())
@@ -106,16 +164,17 @@ fn check_watch(kind: &ResourceType, stream: &[u8], chunk_size: usize) {
         }
         found.extend(std::iter::from_fn(|| frames.pop()));
     }
-    assert!(stream.starts_with(&found.concat()), "the chunks changed the frames");
+    assert!(found.iter().map(|frame| &**frame).eq(whole_frames(stream)), "the chunks changed the frames");
     for frame in &found {
-        assert_eq!(frame[..4], u32::try_from(frame.len() - 4).expect("it is small").to_be_bytes());
+        let changed = changed_object(frame);
         match parse_event(kind, false, frame) {
             Ok(UpstreamEvent::Change(_, object)) => {
                 assert!(object.revision > 0 && memmem::find(frame, object.bytes()).is_some());
+                assert!(changed.is_none_or(|changed| changed == object.bytes()), "it is another object");
                 check_object(kind, object.bytes());
             }
-            Ok(UpstreamEvent::Bookmark(revision)) => assert!(revision > 0),
-            Err(_) => {}
+            Ok(UpstreamEvent::Bookmark(revision)) => assert!(revision > 0 && changed.is_none()),
+            Err(error) => assert!(changed.is_none(), "{error}"),
         }
     }
 }

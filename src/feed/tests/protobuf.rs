@@ -10,7 +10,7 @@ use crate::{
     feed::{
         Object, ResourceType,
         fields::{Field, recent_fields},
-        protobuf_checks::{cut_list, protobuf_pods},
+        protobuf_checks::{changed_object, cut_list, listed_objects, protobuf_pods},
         wire::{Lines, parse_event},
     },
     fuzzing,
@@ -62,6 +62,14 @@ fn any_object_list_or_stream_is_read_as_a_client_would_even_when_damaged() {
             fuzzing::protobuf(&[&[chunk_size], &*input].concat());
         }
     });
+}
+
+#[test]
+fn the_oracle_takes_what_a_server_would_send() {
+    let pod = message(&[(1, &message(&[(1, b"web"), (6, b"7")])), (2, &message(&[(10, b"node")])), (900, b"new")]);
+    assert_eq!(changed_object(&frame("ADDED", &pod)).as_ref(), Some(&pod));
+    let pods = vec![pod; 2];
+    assert_eq!(listed_objects(&list(&pods)), Some(pods));
 }
 
 #[test]
