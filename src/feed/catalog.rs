@@ -1,18 +1,20 @@
 //! What the API server says about a resource type.
 
+use std::sync::Arc;
+
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::Value;
 
 use super::{
+    Feeds,
     context::Context,
     fields::{Field, recent_fields},
     kind::ResourceType,
 };
 use crate::{
-    api::{Status, TypeKey, escape},
+    api::{Encoding, Status, TypeKey, escape},
     upstream::{Lane, Refusal, Upstream, UpstreamError},
 };
 
@@ -52,6 +54,34 @@ struct Resource {
     kind: String,
     namespaced: bool,
     verbs: Option<Vec<String>>,
+}
+
+impl Feeds {
+    /// The type in the `preferred` encoding if it has that, and else in JSON.
+    pub async fn describe(&self, key: &TypeKey, preferred: Encoding) -> Result<Arc<ResourceType>, LookupError> {
+        if let Some(kind) = self.running_type(key, preferred) {
+            return Ok(kind.in_encoding(preferred));
+        }
+        let look_up = async { describe(&self.context, key).await.map(Arc::new) };
+        let kind = Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await;
+        Ok(kind.map_err(Arc::unwrap_or_clone)?.in_encoding(preferred))
+    }
+
+    /// Finds out in which etcd an observed type is.
+    pub async fn locate(&self, kind: &ResourceType) -> Result<(), UpstreamError> {
+        self.context.storage.locate(&self.context.upstream, kind).await
+    }
+
+    /// Describes the most preferred version of a resource.
+    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, LookupError> {
+        for version in versions(&self.context.upstream, group).await? {
+            match self.describe(&TypeKey::new(group, &version, resource), Encoding::Json).await {
+                Err(LookupError::NotServed) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(LookupError::NotServed)
+    }
 }
 
 async fn get_if_present<T: DeserializeOwned>(upstream: &Upstream, path: &str) -> Result<Option<T>, UpstreamError> {
@@ -113,7 +143,7 @@ async fn add_recent_fields(upstream: &Upstream, kind: &mut ResourceType) -> Resu
 async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(), UpstreamError> {
     let (group, version) = (escape(&kind.key.group).to_string(), escape(&kind.key.version).to_string());
     let path = format!("/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}");
-    if get_if_present::<Value>(upstream, &path).await?.is_some_and(|service| service["spec"]["service"].is_object()) {
+    if get_if_present::<ApiService>(upstream, &path).await?.is_some_and(|api| api.spec.service.is_some()) {
         kind.uncacheable = Some("it is served by an aggregated API server");
         return Ok(());
     }
@@ -130,14 +160,33 @@ async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(
 }
 
 /// The versions of a group, the preferred one first.
-pub(super) async fn versions(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
+async fn versions(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
     if group.is_empty() {
         return Ok(vec!["v1".to_owned()]);
     }
-    let found = get_if_present::<Value>(upstream, &format!("/apis/{}", escape(group))).await;
-    let found = found.map_err(Status::unavailable)?.unwrap_or_default();
-    let versions = found["versions"].as_array().into_iter().flatten();
-    Ok(versions.filter_map(|version| Some(version["version"].as_str()?.to_owned())).collect())
+    let found = get_if_present::<Group>(upstream, &format!("/apis/{}", escape(group))).await;
+    let versions = found.map_err(Status::unavailable)?.and_then(|group| group.versions);
+    Ok(versions.into_iter().flatten().map(|it| it.version).collect())
+}
+
+#[derive(Deserialize)]
+struct Group {
+    versions: Option<Vec<GroupVersion>>,
+}
+
+#[derive(Deserialize)]
+struct GroupVersion {
+    version: String,
+}
+
+#[derive(Deserialize)]
+struct ApiService {
+    spec: ApiServiceSpec,
+}
+
+#[derive(Deserialize)]
+struct ApiServiceSpec {
+    service: Option<IgnoredAny>,
 }
 
 // Typed, so that a schema of any depth is skipped instead of parsed.

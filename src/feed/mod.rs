@@ -43,6 +43,7 @@ mod subscription;
 mod tests;
 mod transition;
 mod unsent;
+mod upkeep;
 mod wire;
 
 pub use catalog::LookupError;

@@ -1,4 +1,4 @@
-//! All feeds: starting each on first need, and freeing those that nobody uses or that no longer fit.
+//! All feeds: finding a type's, and starting it on first need.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Feed, Issuer, LookupError, NoFeed, Observer, ResourceType, catalog,
+    Feed, Issuer, NoFeed, Observer, ResourceType,
     context::Context,
     origin::ORIGIN_LIFE,
     places::Places,
@@ -27,7 +27,7 @@ use crate::{
 
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(5);
 const START_WAIT: Duration = Duration::from_secs(30);
-const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+
 /// What a feed is wanted for.
 #[derive(Clone, Copy)]
 pub enum Demand {
@@ -42,9 +42,9 @@ pub struct Feeds {
     pub(super) context: Arc<Context>,
     pub processions: Processions,
     pub(super) relays: Places,
-    room: Arc<Room>,
+    pub(super) room: Arc<Room>,
     starting: Mutex<()>,
-    tasks: Tasks,
+    pub(super) tasks: Tasks,
     slots: Mutex<BTreeMap<TypeKey, Slot>>,
 }
 
@@ -83,34 +83,11 @@ impl Feeds {
         feed
     }
 
-    /// The type in the `preferred` encoding if it has that, and else in JSON.
-    pub async fn describe(&self, key: &TypeKey, preferred: Encoding) -> Result<Arc<ResourceType>, LookupError> {
-        let known = self.slots.lock().get(key).and_then(|slot| {
-            let running = slot.feeds().filter(|feed| feed.stopped.get().is_none());
-            running.max_by_key(|feed| feed.kind.encoding == preferred).map(|feed| feed.kind.clone())
-        });
-        if let Some(kind) = known {
-            return Ok(kind.in_encoding(preferred));
-        }
-        let look_up = async { catalog::describe(&self.context, key).await.map(Arc::new) };
-        let kind = Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await;
-        Ok(kind.map_err(Arc::unwrap_or_clone)?.in_encoding(preferred))
-    }
-
-    /// Finds out in which etcd an observed type is.
-    pub async fn locate(&self, kind: &ResourceType) -> Result<(), UpstreamError> {
-        self.context.storage.locate(&self.context.upstream, kind).await
-    }
-
-    /// Describes the most preferred version of a resource.
-    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, LookupError> {
-        for version in catalog::versions(&self.context.upstream, group).await? {
-            match self.describe(&TypeKey::new(group, &version, resource), Encoding::Json).await {
-                Err(LookupError::NotServed) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(LookupError::NotServed)
+    /// The type as a running feed has it, in the `preferred` encoding if there is a choice.
+    pub(super) fn running_type(&self, key: &TypeKey, preferred: Encoding) -> Option<Arc<ResourceType>> {
+        let slots = self.slots.lock();
+        let running = slots.get(key)?.feeds().filter(|feed| feed.stopped.get().is_none());
+        running.max_by_key(|feed| feed.kind.encoding == preferred).map(|feed| feed.kind.clone())
     }
 
     fn with_slot<T>(&self, key: &TypeKey, action: impl FnOnce(&mut Slot) -> T) -> T {
@@ -146,7 +123,7 @@ impl Feeds {
             && self.existing(kind).is_none_or(|feed| feed.holds(share, None))
     }
 
-    fn mode(&self, kind: &ResourceType) -> CacheMode {
+    pub(super) fn mode(&self, kind: &ResourceType) -> CacheMode {
         self.context.config.load().cache_mode(&kind.key.group, &kind.key.resource)
     }
 
@@ -259,7 +236,7 @@ impl Feeds {
         slots.values().flat_map(Slot::feeds).filter(|feed| feed.stopped.get().is_none()).cloned().collect()
     }
 
-    fn lazy(&self) -> Vec<Arc<Feed>> {
+    pub(super) fn lazy(&self) -> Vec<Arc<Feed>> {
         self.running().into_iter().filter(|feed| feed.observer.is_none()).collect()
     }
 
@@ -268,54 +245,12 @@ impl Feeds {
         self.context.cached_bytes()
     }
 
-    /// One at a time, and only into plenty of room, so that a namespace does not go in and out.
-    async fn take_back_namespaces(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            for feed in self.lazy() {
-                let room = (self.context.max_bytes() / 5 * 4).saturating_sub(self.cached_bytes());
-                if let Some(namespace) = feed.candidate_for(room).filter(|_| room > 0)
-                    && runner::take_back(&feed, &namespace, room).await.is_some()
-                {
-                    tracing::info!(resource = %feed.kind.key, ?namespace, "a namespace is cached again");
-                    self.room.keep_limit();
-                }
-            }
-        }
-    }
-
-    async fn tend(self: Arc<Self>) {
-        let mut last_bookmarks = Instant::now();
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if last_bookmarks.elapsed() >= BOOKMARK_INTERVAL {
-                last_bookmarks = Instant::now();
-                self.running().iter().for_each(|feed| feed.send_bookmarks());
-            }
-            for feed in self.running().into_iter().filter(|feed| feed.take_due_bookmarks()) {
-                self.tasks.vital("a promised bookmark", async move {
-                    let _ = feed.catch_up().await;
-                    feed.send_bookmarks();
-                });
-            }
-            self.free_feeds();
-            self.slots.lock().retain(|_, slot| {
-                slot.clear_stopped();
-                slot.berths.iter().any(|berth| berth.feed.is_some() || berth.paused.is_some())
-                    || slot.last_used.elapsed() < 2 * ORIGIN_LIFE
-            });
-        }
-    }
-
-    fn free_feeds(&self) {
-        let idle_timeout = self.context.config.load().cache.idle_timeout;
-        for feed in self.lazy() {
-            let (stats, mode) = (feed.stats(), self.mode(&feed.kind));
-            let unused = stats.watchers == 0 && stats.unused_for > idle_timeout && mode == CacheMode::Lazy;
-            if unused || mode == CacheMode::Forward {
-                feed.stop(NoFeed::Unwanted);
-            }
-        }
-        self.room.keep_limit();
+    /// Forgets the types that have had no feed and no reader for a while.
+    pub(super) fn forget_unused(&self) {
+        self.slots.lock().retain(|_, slot| {
+            slot.clear_stopped();
+            slot.berths.iter().any(|berth| berth.feed.is_some() || berth.paused.is_some())
+                || slot.last_used.elapsed() < 2 * ORIGIN_LIFE
+        });
     }
 }
