@@ -108,7 +108,7 @@ impl Tenant {
 
     /// To be taken first by such work if it sleeps between pages, so that it leaves most turns to the tenant's watches.
     pub async fn place_for_paced_list(&self) -> Result<SemaphorePermit<'_>, Status> {
-        self.wait_for(&self.paced_lists, "lists of views").await
+        self.wait_for(&self.paced_lists, "lists of views or Namespaces").await
     }
 
     async fn wait_for<'a>(&self, places: &'a Semaphore, what: &str) -> Result<SemaphorePermit<'a>, Status> {

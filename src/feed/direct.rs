@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use serde::Deserialize;
 
 use super::{
-    Feed, Feeds, Filter, Listing, Object, Page, ResourceType, Scope,
+    DirectRead, Feed, Feeds, Filter, Listing, Object, ResourceType,
     filter::steps_of_criteria,
     queries,
     wire::{self, PAGE_SIZE, PageEnd, PageReader, TABLE_OR_JSON},
 };
 use crate::{
-    api::{ContinueToken, ReadOptions, RequestInfo, Status, escape},
-    stream::{Budget, Charge, Stint},
+    api::{ContinueToken, Status, escape},
+    stream::{Charge, Stint},
     upstream::{Lane, Mandate, Refusal, Upstream, UpstreamError, parse, read_reply, within},
 };
 
@@ -22,29 +22,6 @@ const COUNT_TIMEOUT: Duration = Duration::from_secs(2);
 /// In microseconds of the server's CPU.
 const PAGE_COST: usize = 10_000;
 const PAGE_PAUSE: Duration = Duration::from_millis(50);
-
-pub struct DirectRead<'a> {
-    pub kind: &'a ResourceType,
-    pub scope: &'a Scope,
-    /// Whom to ask as. `None` is the proxy, for a caller that the server would not let list what it may see.
-    pub mandate: Option<&'a Mandate>,
-    /// Whether to list the whole type and keep the scope's objects, which only the proxy may.
-    pub at_once: bool,
-    /// Its selectors, and parameters that the proxy does not know, are left to the server, unless the scope has criteria.
-    pub options: &'a ReadOptions,
-    pub page: Page<'a>,
-    pub as_table: bool,
-    pub budget: &'a Arc<Budget>,
-}
-
-impl DirectRead<'_> {
-    /// Whether each page waits for the tenant's allowance. A small view can take a list of a large type, which the
-    /// proxy's own account answers for. The server looks a name up, but scans for one that no object can have.
-    pub fn is_paced(&self) -> bool {
-        let name = self.options.fields.required("metadata.name");
-        self.scope.criteria().is_some() && !name.is_some_and(RequestInfo::is_object_name)
-    }
-}
 
 pub enum DirectError {
     /// The server does not let the caller list a part of its scope, though the proxy's RBAC does.
@@ -142,15 +119,10 @@ impl Reader<'_> {
     }
 
     async fn read_all(&mut self) -> Result<(), DirectError> {
-        let DirectRead { kind, scope, options, as_table, .. } = self.read;
-        if scope.criteria().is_some() {
-            self.filter = Filter::new(kind, options).map_err(Status::bad_request)?;
-            for query in queries::covering(scope, options, &self.filter, as_table) {
-                self.read_part("", "", &query).await?;
-            }
-        } else {
-            self.read_parts().await?;
+        if self.read.goes_beyond_scope() {
+            self.filter = Filter::new(self.read.kind, self.read.options).map_err(Status::bad_request)?;
         }
+        self.read_parts().await?;
         let limit = self.wanted() - 1;
         let objects = &mut self.listing.objects;
         objects.sort_by(|left, right| left.key.cmp(&right.key));
@@ -161,21 +133,13 @@ impl Reader<'_> {
     }
 
     async fn read_parts(&mut self) -> Result<(), DirectError> {
-        let mut parts: Vec<_> = self.read.scope.parts().collect();
-        let are_many_names = parts.len() > 4 && parts.iter().all(|(namespace, _)| namespace.is_empty());
-        if self.read.mandate.is_none() && (self.read.at_once || are_many_names) {
-            parts = vec![("", "")];
-        }
-        // Cluster-wide parts come first, as their objects lie anywhere. The rest are in key order.
-        let first_key = |(namespace, name): &(&str, &str)| format!("{namespace}/{name}");
-        parts.sort_by_cached_key(|part| (!part.0.is_empty(), first_key(part)));
+        let parts = self.read.parts()?;
         let mut found_in_order = 0;
         for &(namespace, name) in &parts {
             if found_in_order >= self.wanted() {
                 break;
             }
-            let query = queries::of_part(self.read.options, name, self.read.as_table);
-            match self.read_part(namespace, name, &query).await {
+            match self.read_part(namespace, name).await {
                 Err(DirectError::Denied(status)) if !namespace.is_empty() && self.denials.len() + 1 < parts.len() => {
                     self.denials.push(Denial { namespace: namespace.to_owned(), name: name.to_owned(), status });
                 }
@@ -185,24 +149,44 @@ impl Reader<'_> {
         Ok(())
     }
 
-    async fn read_part(&mut self, namespace: &str, name: &str, query: &str) -> Result<usize, DirectError> {
+    async fn read_part(&mut self, namespace: &str, name: &str) -> Result<usize, DirectError> {
+        let DirectRead { scope, options, as_table, .. } = self.read;
+        let queries = if self.read.goes_beyond_scope() {
+            queries::covering(scope, self.read.name_for(name), options, &self.filter, as_table)
+        } else {
+            vec![queries::of_part(options, name, as_table)]
+        };
+        let mut found = 0;
+        for query in queries {
+            found += self.read_list(namespace, name, &query).await?;
+        }
+        Ok(found)
+    }
+
+    async fn read_list(&mut self, namespace: &str, name: &str, query: &str) -> Result<usize, DirectError> {
         let DirectRead { kind, scope, page, .. } = self.read;
         let after = page.after.unwrap_or_default();
         let prefix = if namespace.is_empty() { String::new() } else { format!("{namespace}/") };
-        let mut start = match after.strip_prefix(&prefix) {
+        let mut token = match after.strip_prefix(&prefix) {
             None if after > prefix.as_str() => return Ok(0),
-            Some(key) if !key.is_empty() && name.is_empty() => {
-                format!("&continue={}", ContinueToken::for_server(self.listing.revision, key))
+            // Beside a token, the server would scan for a name.
+            Some(key) if !key.is_empty() && self.read.name_for(name).is_none() => {
+                Some(ContinueToken::for_server(self.listing.revision, key))
             }
-            _ if self.listing.revision == 0 => String::new(),
-            _ => format!("&resourceVersionMatch=Exact&resourceVersion={}", self.listing.revision),
+            _ => None,
         };
         let collection = format!("{}?limit={}{query}", kind.key.path(namespace), self.page_size(namespace));
-        let (mut found, mut is_paced) = (0, self.read.is_paced());
+        let mut found = 0;
         loop {
+            let is_paced = self.read.paces(namespace, self.read.name_for(name), token.is_some());
             while is_paced && !self.read.budget.spend_upstream(PAGE_COST) {
                 tokio::time::sleep(PAGE_PAUSE).await;
             }
+            let start = match (token, self.listing.revision) {
+                (Some(token), _) => format!("&continue={}", escape(&token)),
+                (None, 0) => String::new(),
+                (None, revision) => format!("&resourceVersionMatch=Exact&resourceVersion={revision}"),
+            };
             let end = self.read_page(&format!("{collection}{start}"), &mut found).await?;
             if kind.uncacheable.is_none() {
                 self.listing.revision = end.known_revision()?;
@@ -214,9 +198,7 @@ impl Reader<'_> {
             if end.next.is_empty() || found >= self.wanted() {
                 return Ok(found);
             }
-            // An aggregated API may ignore the name.
-            is_paced = scope.criteria().is_some();
-            start = format!("&continue={}", escape(&end.next));
+            token = Some(end.next);
         }
     }
 
@@ -246,7 +228,7 @@ impl Reader<'_> {
 
     fn page_size(&self, namespace: &str) -> usize {
         // Where most objects are filtered out here, small pages would only multiply the requests.
-        let is_filtered = namespace.is_empty() && !self.read.scope.is_everything();
+        let is_filtered = !self.filter.is_empty() || (namespace.is_empty() && !self.read.scope.is_everything());
         if is_filtered { PAGE_SIZE + 1 } else { self.wanted().min(PAGE_SIZE + 1) }
     }
 

@@ -8,6 +8,7 @@ mod census;
 pub mod checks;
 mod context;
 mod direct;
+mod direct_read;
 mod encode;
 mod event;
 mod fan_out;
@@ -47,7 +48,8 @@ mod upkeep;
 mod wire;
 
 pub use catalog::LookupError;
-pub use direct::{Denial, DirectError, DirectRead};
+pub use direct::{Denial, DirectError};
+pub use direct_read::DirectRead;
 pub use encode::{ListEncoder, Next, WatchEncoder, encode_object};
 pub use fan_out::Watcher;
 pub use filter::Filter;

@@ -32,11 +32,17 @@ pub(super) fn within_selector(selector: &str, options: &ReadOptions, as_table: b
     )
 }
 
-/// Lists that together hold a share with criteria, with all that it takes to test those and `filter`.
+/// Lists that go beyond a share, with all that it takes to test its criteria and `filter`.
 ///
-/// Of the caller's selectors they have only a name. The time that others take would tell whether hidden objects match.
-pub(super) fn covering(share: &Share, options: &ReadOptions, filter: &Filter, as_table: bool) -> Vec<String> {
-    let (name, mut fields) = (options.fields.required("metadata.name"), FieldSelector::default());
+/// They have none of the caller's selectors but `name`. The time that others take would tell whether hidden objects match.
+pub(super) fn covering(
+    share: &Share,
+    name: Option<&str>,
+    options: &ReadOptions,
+    filter: &Filter,
+    as_table: bool,
+) -> Vec<String> {
+    let mut fields = FieldSelector::default();
     name.inspect(|name| fields.require("metadata.name", name));
     let reads_fields = filter.reads_fields() || share.criteria().and_then(Criteria::claimed_in).is_some();
     let whole_rows = as_table && (reads_fields || options.include_object == IncludeObject::Object);

@@ -10,6 +10,7 @@ mod feedless;
 mod history;
 mod loading;
 mod logins;
+mod names;
 mod odd_objects;
 mod pause;
 mod pipe;

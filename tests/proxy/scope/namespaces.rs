@@ -1,10 +1,12 @@
 //! The Namespaces that a caller may `get`, and `auth can-i`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use serde_json::json;
-use testbed::{Rule, unique};
+use testbed::{Rule, eventually, unique};
+use tokio::sync::watch;
 
-use crate::scene::{Scene, expect_status, list_and_watch, names, stream_list};
+use crate::scene::{Flow, Interceptor, Scene, TABLE, Verdict, expect_status, list_and_watch, names, stream_list};
 use crate::shares::support::expect_changes;
 
 const NAMESPACES: &str = "/api/v1/namespaces";
@@ -42,6 +44,49 @@ async fn a_caller_lists_and_watches_the_namespaces_that_it_may_get() -> Result<(
     scene.tick().await?;
     assert_eq!(names(&alice.get(NAMESPACES).json().await?), [a.as_str(), b, &future]);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_list_of_all_namespaces_for_a_few_is_paced_and_carries_no_selector() -> Result<()> {
+    let scene = Scene::new().await?;
+    let Scene { cluster, a, b, .. } = &scene;
+    cluster.grant(&scene.alice, None, &[Rule::new(&["get"], &["namespaces"]).names(&[a, b, "x", "y", "z"])]).await?;
+    let (flow, gate) = watch::channel(Flow::Open);
+    let upstream = Interceptor::start(cluster, move |target, _| {
+        if target.contains("/namespaces?limit=501") { Verdict::Delay(gate.clone()) } else { Verdict::Pass }
+    })
+    .await?;
+    let proxy = upstream.proxy().start(cluster).await?;
+    let (alice, scans) = (proxy.client(&scene.alice.token), || upstream.seen("/namespaces?limit=501").len());
+
+    for (query, expected) in [
+        (format!("labelSelector=kubernetes.io/metadata.name%3D{b}"), &[b.as_str()][..]),
+        ("fieldSelector=status.phase%3DActive".to_owned(), &[a, b]),
+        ("fieldSelector=status.phase!%3DActive".to_owned(), &[]),
+    ] {
+        for accept in ["application/json", TABLE] {
+            assert_eq!(names(&alice.get(&format!("{NAMESPACES}?{query}")).accept(accept).json().await?), expected);
+        }
+    }
+    for text in ["labelSelector", "status.phase"] {
+        assert_eq!(upstream.seen(text).first().map(|request| &request.uri), None);
+    }
+
+    flow.send_replace(Flow::Held);
+    let before = scans();
+    let tables = try_join_all((0..6).map(|_| alice.get(NAMESPACES).accept(TABLE).json()));
+    let look_up = async {
+        eventually("the lists to begin", || async {
+            ensure!(scans() >= before + 2, "they have not");
+            Ok(())
+        })
+        .await?;
+        alice.get(&format!("{NAMESPACES}?resourceVersion=0")).json().await?;
+        assert_eq!(scans(), before + 2);
+        flow.send_replace(Flow::Open);
+        anyhow::Ok(())
+    };
+    tokio::try_join!(tables, look_up).map(drop)
 }
 
 #[tokio::test]

@@ -130,3 +130,23 @@ async fn a_type_that_turns_namespaced_shows_nothing_through_a_view() -> Result<(
     assert_eq!(listed(&viewer, &racks.all).await?, ["red-2"]);
     expect_status(&viewer.get(&racks.one("red-1")).send().await?, 403).map(drop)
 }
+
+#[tokio::test]
+async fn a_continue_token_does_not_turn_the_look_up_of_a_name_into_a_scan() -> Result<()> {
+    let racks = Racks::new(ControlPlane::shared().await?).await?;
+    racks.show(&["labels:pool=red"]).await?;
+    let upstream = Interceptor::start(racks.cluster, |_, _| Verdict::Pass).await?;
+    let proxy = upstream.proxy().start(racks.cluster).await?;
+    let viewer = proxy.client(&racks.viewer.token);
+
+    let first = viewer.get(&format!("{}?limit=1", racks.all)).accept(TABLE).json().await?;
+    let token = first["metadata"]["continue"].as_str().unwrap_or_default();
+    for (name, expected) in [("red-1", &[][..]), ("red-2", &["red-2"]), ("zinc-1", &[])] {
+        let target = format!("{}?continue={token}&fieldSelector=metadata.name%3D{name}", racks.all);
+        let page = viewer.get(&target).accept(TABLE).json().await?;
+        assert_eq!(names(&page), expected);
+        assert_eq!(revision(&page)?, revision(&first)?);
+    }
+    assert_eq!(upstream.seen("continue=").first().map(|request| &request.uri), None);
+    Ok(())
+}
