@@ -25,6 +25,7 @@ mod interest;
 mod interleavings;
 mod network;
 mod quiet;
+mod read;
 mod rights;
 mod scenario;
 mod server;

@@ -1,6 +1,6 @@
 //! A model API server, as one replica reaches it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::future::BoxFuture;
@@ -11,8 +11,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    cluster::{Cluster, Kind, Version},
+    cluster::{Cluster, Kind},
     network::{Network, millis, pending},
+    read::{Read, status},
     rights::User,
     setting::GROUP,
     watch,
@@ -34,48 +35,6 @@ pub struct Server {
     /// Without them the proxy falls back to plain JSON.
     pub has_tables: bool,
     pub random: Mutex<fastrand::Rng>,
-}
-
-/// A list or a watch.
-pub struct Read {
-    pub kind: Kind,
-    /// `None` is the proxy itself.
-    pub user: Option<User>,
-    pub as_table: bool,
-    namespace: String,
-    query: BTreeMap<String, String>,
-}
-
-impl Read {
-    pub fn parameter(&self, name: &str) -> &str {
-        self.query.get(name).map_or("", String::as_str)
-    }
-
-    fn name(&self) -> &str {
-        self.parameter("fieldSelector").strip_prefix("metadata.name=").unwrap_or_default()
-    }
-
-    pub fn selects(&self, version: &Version) -> bool {
-        (self.namespace.is_empty() || self.namespace == version.namespace)
-            && (self.name().is_empty() || self.name() == version.name)
-            && self
-                .parameter("labelSelector")
-                .split(',')
-                .filter_map(|term| term.split_once('='))
-                .all(|(key, value)| value == if key == "pool" { version.traits().pool } else { version.colour() })
-    }
-
-    /// An object as a watch or a Table shows it.
-    pub fn typed(&self, members: &str) -> String {
-        format!(r#"{{"kind":"{:?}","apiVersion":"{}",{members}}}"#, self.kind, self.kind.api_version())
-    }
-
-    pub fn table(&self, metadata: &str, objects: impl Iterator<Item = String>) -> String {
-        let rows: Vec<_> =
-            objects.map(|members| format!(r#"{{"cells":[],"object":{}}}"#, self.typed(&members))).collect();
-        let head = r#""kind":"Table","apiVersion":"meta.k8s.io/v1","columnDefinitions":[]"#;
-        format!(r#"{{{head},"metadata":{{{metadata}}},"rows":[{}]}}"#, rows.join(","))
-    }
 }
 
 impl Transport for Server {
@@ -213,11 +172,6 @@ fn list(cluster: &mut Cluster, read: &Read, as_metadata: bool) -> Response<Body>
 
 fn reply(code: StatusCode, json: String) -> Response<Body> {
     json_response(code, full_body(json))
-}
-
-pub fn status(code: StatusCode, reason: &str) -> String {
-    let head = r#""kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure""#;
-    format!(r#"{{{head},"message":"the model says {reason}","reason":"{reason}","code":{}}}"#, code.as_u16())
 }
 
 fn refusal(code: StatusCode, reason: &str) -> Response<Body> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::{
     cluster::{Cluster, Kind, Write},
     network::{Break, Network, millis, one_in, pending},
-    server::{Read, status},
+    read::{Read, status},
 };
 use crate::api::Body;
 

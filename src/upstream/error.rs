@@ -4,11 +4,15 @@ use std::{fmt::Display, time::Duration};
 
 use http::{HeaderMap, StatusCode, header};
 
-use super::settings::Unsuitable;
 use crate::api::Status;
 
 /// Priority and fairness asks for 32 s at most.
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
+
+/// A server that answers, but that the proxy's settings rule out.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unsuitable(pub String);
 
 /// A request that got no answer.
 #[derive(Clone, Debug, thiserror::Error)]

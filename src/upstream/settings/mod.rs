@@ -23,7 +23,7 @@ use self::{
     exec::{Exec, Turns},
     plugin::Plugin,
 };
-use super::mandate::Party;
+use super::{error::Unsuitable, mandate::Party};
 use crate::{
     api::Body,
     files::WatchedFiles,
@@ -47,11 +47,6 @@ pub struct Dialled {
     /// From then on it must get no new request.
     pub expires: Option<Instant>,
 }
-
-/// A server that answers, but that these settings rule out.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unsuitable(String);
 
 pub struct Settings {
     server: Uri,

@@ -5,6 +5,7 @@ mod fixture;
 mod gets;
 mod lists;
 mod selectors;
+mod setup;
 mod watches;
 
 use anyhow::Result;
