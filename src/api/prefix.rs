@@ -2,15 +2,23 @@
 //!
 //! They are read from the bytes as sent. Nothing is decoded or resolved, so each has one spelling.
 
+use std::fmt;
+
 use http::{HeaderMap, HeaderValue, header};
 
 use super::{Status, identity::is_service_account, service_account_user};
 
-/// The ServiceAccount that a prefix names. Both parts are DNS names.
+/// A ServiceAccount, as a prefix names it. Both parts are DNS names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Account<'a> {
-    namespace: &'a str,
-    name: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+impl fmt::Display for Account<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Account<'_> {
@@ -23,7 +31,7 @@ impl Account<'_> {
         let Some(location) = headers.get_mut(header::LOCATION) else { return };
         let path = location.as_bytes();
         if path.starts_with(b"/") && !path.starts_with(b"//") {
-            let prefix = format!("/as/{}/{}", self.namespace, self.name);
+            let prefix = format!("/as/{self}");
             *location = HeaderValue::from_bytes(&[prefix.as_bytes(), path].concat()).expect("both parts are valid");
         }
     }

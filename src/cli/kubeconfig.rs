@@ -14,11 +14,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::{args::Args, values::parse_server};
 use self::{
-    args::{Account, Format},
+    args::Format,
     token::{Anchor, Token},
 };
 use super::client;
-use crate::{config::Authentication, pki::Pem};
+use crate::{api::Account, config::Authentication, pki::Pem};
 
 /// Keeps a difference between the two clocks from passing for a shortened life.
 const CLOCK_SKEW: Duration = Duration::from_mins(1);

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::args::{Account, Args};
+use super::args::Args;
+use crate::api::Account;
 
 /// Prints the token in the file `$1` as a credential that lasts 10 s.
 ///

@@ -1,6 +1,6 @@
 //! The flags of `tenantmux kubeconfig`, and which of them go together.
 
-use std::{fmt, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use http::Uri;
@@ -9,7 +9,7 @@ use super::{
     login::Login,
     values::{parse_life, parse_name, parse_path, parse_repository, parse_server},
 };
-use crate::api::strip_prefixes;
+use crate::api::{Account, strip_prefixes};
 
 const EXAMPLES: &str = "\
 The token comes from the API server and is bound to a new, empty Secret beside the ServiceAccount. Deleting that \
@@ -95,18 +95,6 @@ pub struct Args {
     pub(super) source_repo: Vec<String>,
     #[command(flatten)]
     pub(super) login: Option<Login>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Account<'a> {
-    pub namespace: &'a str,
-    pub name: &'a str,
-}
-
-impl fmt::Display for Account<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}/{}", self.namespace, self.name)
-    }
 }
 
 impl Args {

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{
     argocd,
-    args::{Account, Args, Format},
+    args::{Args, Format},
 };
-use crate::pki::Pem;
+use crate::{api::Account, pki::Pem};
 
 /// Without a `token`, the document has its reader use that of its pod.
 pub fn render(args: &Args, account: Account, ca: Option<&str>, token: Option<&str>) -> anyhow::Result<String> {
