@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::jwt::{self, BoundObject, Unverified};
+use super::jwt::{BoundObject, Token, Unverified};
 use crate::api::split_service_account;
 
 /// Whoever asks for less means to ask again, or to be done by then.
@@ -16,23 +16,35 @@ pub fn notice_for(life: Duration) -> Option<Duration> {
     (life >= LONG_LIFE).then(|| LONGEST_NOTICE.min(life / NOTICE_DIVISOR))
 }
 
-pub(super) struct AccountToken {
+#[derive(Clone)]
+pub struct AccountToken {
     /// Of valid names only, so it is short and safe to print.
     pub user: String,
     pub namespace: String,
     pub expires: Option<SystemTime>,
-    life: Duration,
+    pub life: Duration,
+    /// Set if it names exactly one.
+    pub sole_audience: Option<String>,
     bound_to: Option<BoundObject>,
 }
 
 impl AccountToken {
     /// `None` unless the token is a JWT that names a ServiceAccount.
     pub fn peek(token: &str) -> Option<Self> {
-        let Unverified { subject, issued, expires, bound_to, .. } = jwt::peek(token)?;
+        Self::of(Token::split(token)?.unverified())
+    }
+
+    pub(super) fn of(Unverified { subject, mut audiences, issued, expires, bound_to, .. }: Unverified) -> Option<Self> {
         let user = subject?;
         let namespace = split_service_account(&user)?.0.to_owned();
         let life = issued.zip(expires).map(|(issued, expires)| expires.duration_since(issued).unwrap_or_default());
-        Some(Self { user, namespace, expires, life: life.unwrap_or(Duration::MAX), bound_to })
+        let sole_audience = audiences.pop().filter(|_| audiences.is_empty());
+        Some(Self { user, namespace, expires, life: life.unwrap_or(Duration::MAX), sole_audience, bound_to })
+    }
+
+    /// The name of the Secret that it is bound to.
+    pub fn secret(&self) -> Option<&str> {
+        if let Some(BoundObject::Secret { name }) = &self.bound_to { Some(name) } else { None }
     }
 
     pub fn is_stored(&self) -> bool {
@@ -40,7 +52,7 @@ impl AccountToken {
             // The kubelet renews it, although it may say that it lasts a year.
             Some(BoundObject::Pod) => false,
             // As from `tenantmux kubeconfig`. The API server may have cut its life short.
-            Some(BoundObject::Secret) => true,
+            Some(BoundObject::Secret { .. }) => true,
             None => self.life >= LONG_LIFE,
         }
     }

@@ -6,13 +6,13 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
 
+use super::error::AuthnError;
 use crate::{api::Status, tasks::Tasks};
 
 /// With the permits below, this allows 96 failed reviews a second in all, and 40 from one address.
@@ -77,13 +77,15 @@ impl Gate {
         &self,
         address: IpAddr,
         attempts: &Attempts,
-        review: impl Future<Output = Result<T, Status>>,
-    ) -> Result<T, Status> {
+        review: impl Future<Output = Result<T, AuthnError>>,
+    ) -> Result<T, AuthnError> {
         let permits = timeout(WAIT, self.permits(address, attempts)).await.ok().flatten();
-        let flood = || Status::too_many_requests("login_flood", "too many failed logins; try again shortly");
+        let flood = || {
+            AuthnError::Throttled(Status::too_many_requests("login_flood", "too many failed logins; try again shortly"))
+        };
         let mut deposit = Deposit(permits.ok_or_else(flood)?);
         let outcome = review.await;
-        if outcome.as_ref().is_err_and(|status| status.code == StatusCode::UNAUTHORIZED) {
+        if matches!(outcome, Err(AuthnError::Invalid)) {
             *attempts.last_failure.lock() = Some(Instant::now());
         } else {
             deposit.0.clear();

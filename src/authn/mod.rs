@@ -3,8 +3,10 @@
 //! A credential that cannot be checked is a 503, never a 401: clients give up on a 401.
 
 mod account_token;
+mod bearer;
 mod certificate;
 mod cluster_keys;
+mod error;
 mod gate;
 pub mod jwt;
 mod login;
@@ -20,7 +22,7 @@ mod token;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-pub use account_token::notice_for;
+pub use account_token::{AccountToken, notice_for};
 use arc_swap::ArcSwap;
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -29,8 +31,8 @@ pub use token::without_token;
 use tokio::time::Instant;
 
 use self::{
-    account_token::AccountToken,
     cluster_keys::ClusterKeys,
+    error::AuthnError,
     gate::{Attempts, Gate},
     jwt::Issuers,
     login::REFUSAL_LIFE,
@@ -40,7 +42,7 @@ use self::{
     token::TokenHash,
 };
 use crate::{
-    api::{Identity, Status},
+    api::Identity,
     config::{Authentication, SharedConfig},
     listener::Peer,
     metrics::Metrics,
@@ -112,7 +114,7 @@ impl Authenticator {
     }
 
     /// As on the API server, a client certificate comes before a token.
-    pub async fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Result<Arc<Session>, Status> {
+    pub async fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Result<Arc<Session>, AuthnError> {
         let connection = peer.state::<ConnectionState>();
         if let Some(certificate) = &peer.certificate {
             let mut certified = connection.certified.lock();
@@ -123,9 +125,9 @@ impl Authenticator {
                 return Ok(session.clone());
             }
         }
-        let token = token::find(headers).ok_or_else(Status::unauthorized)?;
+        let token = token::find(headers).ok_or(AuthnError::Invalid)?;
         let outcome = self.session_of(&token, peer).await;
-        if outcome.as_ref().is_err_and(|status| status.code == http::StatusCode::UNAUTHORIZED) {
+        if matches!(outcome, Err(AuthnError::Invalid)) {
             Box::pin(self.report_refusal(&token, peer.address)).await;
         }
         outcome

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Authenticator, Session, login::in_time, session::Credential, token::hash};
+use super::{
+    Authenticator, Session, bearer::Bearer, error::AuthnError, login::in_time, session::Credential, token::hash,
+};
 use crate::{
     api::{Identity, Status},
     upstream::CallersToken,
@@ -12,9 +14,6 @@ use crate::{
 
 /// However many 401s a token meets, as from a workload, they cause one review in this time. So does an outage.
 const REVIEW_SPACING: Duration = Duration::from_secs(1);
-
-/// When a review for the server's own audience ended, and whom it named. `None` is nobody.
-pub(super) type ServersView = (Instant, Result<Option<Arc<Identity>>, Status>);
 
 impl Authenticator {
     /// The session's token, if the API server takes it for the same user and groups as the proxy does.
@@ -47,13 +46,13 @@ impl Authenticator {
     }
 
     /// When a call with the session's token may have failed over it. Fails if a review finds that the token is no longer valid.
-    pub async fn check_doubted_token(&self, session: &Session, address: IpAddr) -> Result<(), Status> {
+    pub async fn check_doubted_token(&self, session: &Session, address: IpAddr) -> Result<(), AuthnError> {
         let Credential::Token(token) = &session.credential else { return Ok(()) };
         let Ok(None) = self.servers_view(session, token, REVIEW_SPACING).await else { return Ok(()) };
         session.revoke();
         self.sessions.remove(&hash(token)).await;
         self.report_refusal(token, address).await;
-        Err(Status::unauthorized())
+        Err(AuthnError::Invalid)
     }
 
     async fn servers_view(
@@ -61,7 +60,7 @@ impl Authenticator {
         session: &Session,
         token: &str,
         max_age: Duration,
-    ) -> Result<Option<Arc<Identity>>, Status> {
+    ) -> Result<Option<Arc<Identity>>, AuthnError> {
         in_time(async {
             let mut known = session.servers_view.lock().await;
             if let Some((at, view)) = &*known
@@ -69,7 +68,7 @@ impl Authenticator {
             {
                 return view.clone();
             }
-            let reviewed = self.ask_server(token, &self.tenant_of(&session.identity), None).await;
+            let reviewed = self.ask_server(&Bearer::for_server(token), &self.tenant_of(&session.identity)).await;
             let view = reviewed.map(|session| session.map(|session| session.identity));
             *known = Some((Instant::now(), view.clone()));
             view

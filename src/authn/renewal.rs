@@ -6,14 +6,16 @@ use tokio::time::Instant;
 
 use super::{
     Authenticator, Session, certificate,
+    error::AuthnError,
+    login::Reading,
     session::{Credential, Standing},
     token::hash,
 };
-use crate::{api::Status, stream::Ending};
+use crate::stream::Ending;
 
 impl Authenticator {
     /// Checks a session's credential again, once for all who ask. The session lives on if its identity is the same.
-    pub(super) async fn renew(&self, session: &Arc<Session>) -> Result<Arc<Session>, Status> {
+    pub(super) async fn renew(&self, session: &Arc<Session>) -> Result<Arc<Session>, AuthnError> {
         let asked = Instant::now();
         let mut last = session.renewal.lock().await;
         if session.is_fresh(self.interval()) {
@@ -24,17 +26,17 @@ impl Authenticator {
         }
         let outcome = match &session.credential {
             Credential::Certificate(certificate) => {
-                certificate::session(certificate).map(Arc::new).ok_or_else(Status::unauthorized)
+                certificate::session(certificate).map(Arc::new).ok_or(AuthnError::Invalid)
             }
-            Credential::Token(token) => match self.verify_locally(token).await {
-                Some(outcome) => outcome,
-                None => self.review(token, &self.tenant_of(&session.identity)).await,
+            Credential::Token(token) => match self.read(token).await {
+                Reading::Settled(outcome) => outcome,
+                Reading::NeedsReview(bearer) => self.review(&bearer, &self.tenant_of(&session.identity)).await,
             },
         };
         match &outcome {
             Ok(renewed) if renewed.identity == session.identity && session.confirm() => return Ok(session.clone()),
-            Err(status) if status.code != http::StatusCode::UNAUTHORIZED => {}
-            _ => {
+            Err(AuthnError::Unavailable(_) | AuthnError::Throttled(_)) => {}
+            Ok(_) | Err(AuthnError::Invalid) => {
                 session.revoke();
                 if let Credential::Token(token) = &session.credential {
                     match &outcome {

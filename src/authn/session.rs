@@ -10,12 +10,8 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{account_token::AccountToken, passage::ServersView};
-use crate::{
-    api::{Identity, Status},
-    listener::ClientCertificate,
-    stream::Recheck,
-};
+use super::{account_token::AccountToken, bearer::Bearer, error::AuthnError};
+use crate::{api::Identity, listener::ClientCertificate, stream::Recheck};
 
 /// Not `Debug`, so that it cannot end up in a log.
 pub(super) enum Credential {
@@ -23,7 +19,9 @@ pub(super) enum Credential {
     Certificate(ClientCertificate),
 }
 
-type Renewal = (Instant, Result<Arc<Session>, Status>);
+/// When a review for the server's own audience ended, and whom it named. `None` is nobody.
+type ServersView = (Instant, Result<Option<Arc<Identity>>, AuthnError>);
+type Renewal = (Instant, Result<Arc<Session>, AuthnError>);
 
 pub struct Session {
     pub identity: Arc<Identity>,
@@ -49,9 +47,8 @@ pub(super) enum Standing {
 impl Session {
     pub(super) fn new(identity: Identity, credential: Credential, expires: Option<SystemTime>) -> Self {
         let remaining = expires.map(|expires| expires.duration_since(SystemTime::now()).unwrap_or_default());
-        let claimed = if let Credential::Token(token) = &credential { AccountToken::peek(token) } else { None };
         Self {
-            stored: claimed.filter(|claimed| claimed.is_stored() && claimed.user == identity.user()),
+            stored: None,
             identity: Arc::new(identity),
             credential,
             is_for_server: false,
@@ -63,12 +60,18 @@ impl Session {
         }
     }
 
+    pub(super) fn of_token(identity: Identity, bearer: &Bearer<'_>, expires: Option<SystemTime>) -> Self {
+        let stored = bearer.account.clone().filter(|claimed| claimed.is_stored() && claimed.user == identity.user());
+        Self { stored, ..Self::new(identity, Credential::Token(bearer.text.into()), expires) }
+    }
+
     /// Roughly the memory that it takes.
     pub(super) fn bytes(&self) -> usize {
         let extra = self.identity.extra().iter().flat_map(|(key, values)| values.iter().chain([key]));
         let texts = self.identity.groups().iter().chain(extra).map(|text| size_of::<String>() + text.len());
         let token = if let Credential::Token(token) = &self.credential { token.len() } else { 0 };
-        1024 + token + self.identity.user().len() + texts.sum::<usize>()
+        let audience = self.stored.as_ref().and_then(|stored| stored.sole_audience.as_ref()).map_or(0, String::len);
+        1024 + token + audience + self.identity.user().len() + texts.sum::<usize>()
     }
 
     pub(super) fn standing(&self, now: Instant) -> Standing {

@@ -10,8 +10,8 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{session::Session, token::TokenHash};
-use crate::{accounts::Accounts, api::Status};
+use super::{error::AuthnError, session::Session, token::TokenHash};
+use crate::accounts::Accounts;
 
 const IDLE_LIFE: Duration = Duration::from_secs(300);
 
@@ -57,11 +57,11 @@ impl Sessions {
     pub async fn get_or_check(
         &self,
         hash: TokenHash,
-        check: impl Future<Output = Result<(Arc<str>, Arc<Session>), Status>>,
-    ) -> Result<Arc<Session>, Status> {
+        check: impl Future<Output = Result<(Arc<str>, Arc<Session>), AuthnError>>,
+    ) -> Result<Arc<Session>, AuthnError> {
         let keep = async {
             let (tenant, session) = check.await?;
-            Ok::<_, Status>(self.make_room(hash, tenant, session).await)
+            Ok::<_, AuthnError>(self.make_room(hash, tenant, session).await)
         };
         self.by_token.try_get_with(hash, keep).await.map(|kept| kept.session.clone()).map_err(Arc::unwrap_or_clone)
     }

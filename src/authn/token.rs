@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, header};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Session, jwt, session::Credential};
+use super::{Session, bearer::Bearer, error::AuthnError};
 use crate::{
     api::{Identity, Status, header_items},
     upstream::Upstream,
@@ -102,25 +102,19 @@ fn tells_of_outage(error: &str) -> bool {
     error.split('"').step_by(2).any(|unquoted| OUTAGE_SIGNS.iter().any(|sign| unquoted.contains(sign)))
 }
 
-/// `None` if the token is not valid. A token that names `audience` is checked for that one, not the server's own.
-pub(super) async fn review(
-    upstream: &Upstream,
-    token: &str,
-    audience: Option<&str>,
-) -> Result<Option<Session>, Status> {
-    let claims = jwt::peek(token);
-    let is_among = |audiences: &[String]| audiences.iter().any(|named| Some(&**named) == audience);
-    let for_proxy = claims.as_ref().is_some_and(|claims| is_among(&claims.audiences));
+/// `None` if the token is not valid.
+pub(super) async fn review(upstream: &Upstream, bearer: &Bearer<'_>) -> Result<Option<Session>, AuthnError> {
+    let audience = bearer.audience.as_ref();
     let review = json!({
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenReview",
-        "spec": {"token": token, "audiences": for_proxy.then_some([audience])},
+        "spec": {"token": bearer.text, "audiences": audience.map(|only| [only])},
     });
     let Review { status } = upstream.review("/apis/authentication.k8s.io/v1/tokenreviews", &review).await?;
     if !status.authenticated && tells_of_outage(&status.error) {
-        return Err(Status::unavailable("the API server could not check the token"));
+        return Err(AuthnError::Unavailable(Status::unavailable("the API server could not check the token")));
     }
-    if !status.authenticated || (for_proxy && !is_among(&status.audiences)) {
+    if !status.authenticated || audience.is_some_and(|asked| !status.audiences.contains(asked)) {
         return Ok(None);
     }
     let User { username, uid, groups, extra } = status.user;
@@ -128,10 +122,9 @@ pub(super) async fn review(
     let identity = Identity::new(username, uid, groups, extra).inspect_err(
         |error| tracing::warn!(%error, "a valid token is refused, as its identity cannot be impersonated"),
     );
-    let expires = claims.and_then(|claims| claims.expires);
     let Ok(identity) = identity else { return Ok(None) };
-    let mut session = Session::new(identity, Credential::Token(token.into()), expires);
-    session.is_for_server = !for_proxy;
+    let mut session = Session::of_token(identity, bearer, bearer.expires);
+    session.is_for_server = audience.is_none();
     Ok(Some(session).filter(|session| !session.has_expired()))
 }
 

@@ -6,7 +6,7 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::token::{Signature, Token};
+use super::token::Signature;
 
 /// 2048 bits, the least that the crypto library verifies.
 const MIN_RSA_BYTES: usize = 256;
@@ -43,7 +43,7 @@ impl KeySet {
 
     /// Whether one of the keys signed the token. Its claims are not looked at.
     pub fn signed(&self, token: &str) -> bool {
-        Token::split(token).and_then(|token| token.signature().ok()).is_some_and(|signature| self.made(&signature))
+        Signature::of(token).is_ok_and(|signature| self.made(&signature))
     }
 
     pub(super) fn made(&self, signature: &Signature<'_>) -> bool {

@@ -14,10 +14,10 @@ use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use anyhow::Context;
 
-use self::{key_cache::KeyCache, token::Token};
+use self::key_cache::KeyCache;
 pub use self::{
     keys::KeySet,
-    token::{BoundObject, Unverified, peek},
+    token::{BoundObject, Token, Unverified},
 };
 use crate::{api::Identity, config::JwtAuthenticator};
 
@@ -58,14 +58,10 @@ impl Issuers {
         Ok(Self { by_url })
     }
 
-    /// `None` if the token is not a JWT of a configured issuer.
-    pub async fn verify(&self, token: &str) -> Option<Result<Verified, JwtError>> {
-        if self.by_url.is_empty() {
-            return None;
-        }
-        let token = Token::split(token)?;
+    /// `None` if the token is not of a configured issuer.
+    pub async fn verify(&self, token: &Token<'_>) -> Option<Result<Verified, JwtError>> {
         let issuer = self.by_url.get(token.issuer()?)?;
-        Some(issuer.verify(&token).await)
+        Some(issuer.verify(token).await)
     }
 }
 

@@ -25,32 +25,14 @@ pub struct Unverified {
 }
 
 /// What Kubernetes has tied a ServiceAccount's token to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BoundObject {
     Pod,
-    Secret,
+    Secret { name: String },
 }
 
-/// `None` if the token is not shaped like a JWT.
-pub fn peek(token: &str) -> Option<Unverified> {
-    let token = Token::split(token)?;
-    Some(Unverified {
-        issuer: token.issuer().map(str::to_owned),
-        subject: token.text("sub").map(str::to_owned),
-        audiences: token.texts("aud").unwrap_or_default().into_iter().map(str::to_owned).collect(),
-        issued: token.time("iat"),
-        expires: token.time("exp"),
-        bound_to: token.claim("kubernetes.io").and_then(|named| {
-            let kinds = [("pod", BoundObject::Pod), ("secret", BoundObject::Secret)];
-            kinds.into_iter().find(|(key, _)| named[key].is_object()).map(|(_, kind)| kind)
-        }),
-    })
-}
-
-pub(super) struct Token<'a> {
-    header: &'a str,
-    signed_part: &'a str,
-    signature: &'a str,
+pub struct Token<'a> {
+    text: &'a str,
     claims: Map<String, Value>,
 }
 
@@ -69,27 +51,53 @@ struct Header {
     crit: Option<IgnoredAny>,
 }
 
-impl<'a> Token<'a> {
-    pub fn split(token: &'a str) -> Option<Self> {
-        let (signed_part, signature) = token.rsplit_once('.')?;
-        let (header, payload) = signed_part.split_once('.')?;
-        Some(Self { header, signed_part, signature, claims: decode(payload)? })
-    }
-
-    pub fn signature(&self) -> Result<Signature<'a>, &'static str> {
-        let header: Header = decode(self.header).ok_or("the token's header is malformed")?;
+impl<'a> Signature<'a> {
+    pub fn of(token: &'a str) -> Result<Self, &'static str> {
+        let malformed = "the token's header is malformed";
+        let (signed_part, encoded) = token.rsplit_once('.').ok_or(malformed)?;
+        let header: Header = signed_part.split_once('.').and_then(|(header, _)| decode(header)).ok_or(malformed)?;
         if header.crit.is_some() {
             return Err("the token needs an extension (crit) that is not supported");
         }
         // With HMAC, anybody could sign by using a public key as the secret.
         let algorithm = header.alg.parse::<Algorithm>().ok().filter(|parsed| parsed.family() != AlgorithmFamily::Hmac);
-        Ok(Signature {
+        Ok(Self {
             algorithm: algorithm
                 .ok_or("the token's algorithm is none of RS256/384/512, PS256/384/512, ES256/384, EdDSA")?,
             key_id: header.kid.filter(|id| !id.is_empty()),
-            signed_part: self.signed_part,
-            encoded: self.signature,
+            signed_part,
+            encoded,
         })
+    }
+}
+
+impl<'a> Token<'a> {
+    /// `None` if the text is not shaped like a JWT.
+    pub fn split(text: &'a str) -> Option<Self> {
+        let (_, payload) = text.rsplit_once('.')?.0.split_once('.')?;
+        Some(Self { text, claims: decode(payload)? })
+    }
+
+    pub(super) fn signature(&self) -> Result<Signature<'a>, &'static str> {
+        Signature::of(self.text)
+    }
+
+    pub fn unverified(&self) -> Unverified {
+        Unverified {
+            issuer: self.issuer().map(str::to_owned),
+            subject: self.text("sub").map(str::to_owned),
+            audiences: self.texts("aud").unwrap_or_default().into_iter().map(str::to_owned).collect(),
+            issued: self.time("iat"),
+            expires: self.time("exp"),
+            bound_to: self.claim("kubernetes.io").and_then(|named| {
+                let secret =
+                    || BoundObject::Secret { name: named["secret"]["name"].as_str().unwrap_or_default().into() };
+                named["pod"]
+                    .is_object()
+                    .then_some(BoundObject::Pod)
+                    .or_else(|| named["secret"].is_object().then(secret))
+            }),
+        }
     }
 
     pub fn issuer(&self) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::survey::Survey;
+use super::{anchor::Anchor, argocd::Instance, install::Install};
 use crate::{
     api::{Identity, split_service_account},
     config::{NamespacePatterns, account_in_pattern},
@@ -28,8 +28,8 @@ impl Caller {
 }
 
 /// Whom the config matches, the accounts that have a token of `tenantmux kubeconfig`, and those that Argo CD acts as.
-pub fn known(survey: &Survey) -> Vec<Caller> {
-    let config = &survey.install.config;
+pub fn known(install: &Install, accounts: &BTreeSet<String>, anchors: &[Anchor], argocd: &[Instance]) -> Vec<Caller> {
+    let config = &install.config;
     let members = || config.tenants.iter().map(|entry| &entry.members);
     let has_entry = |user: &&String| {
         Identity::of_user(user).is_ok_and(|account| {
@@ -37,14 +37,14 @@ pub fn known(survey: &Survey) -> Vec<Caller> {
                 && config.tenant_of(user, account.groups()).is_some()
         })
     };
-    let of_argocd = survey.argocd.iter().flat_map(|argocd| &argocd.clusters).filter_map(|it| it.user.as_ref());
+    let of_argocd = argocd.iter().flat_map(|argocd| &argocd.clusters).filter_map(|it| it.user.as_ref());
     let users = members().flat_map(|members| &members.users).filter(|user| account_in_pattern(user).is_none());
     let users = users
-        .chain(survey.accounts.iter().filter(has_entry))
-        .chain(survey.anchors.iter().map(|anchor| &anchor.user))
+        .chain(accounts.iter().filter(has_entry))
+        .chain(anchors.iter().map(|anchor| &anchor.user))
         .chain(of_argocd)
-        .filter(|user| split_service_account(user).is_none() || survey.accounts.contains(*user))
-        .filter(|user| *user != survey.install.identity.user());
+        .filter(|user| split_service_account(user).is_none() || accounts.contains(*user))
+        .filter(|user| *user != install.identity.user());
     let groups = members().flat_map(|members| &members.groups).filter(|it| !it.starts_with("system:serviceaccount"));
 
     let users = users.collect::<BTreeSet<_>>().into_iter().map(|user| (Identity::of_user(user), name_of(user)));

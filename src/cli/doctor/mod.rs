@@ -1,5 +1,6 @@
 //! `tenantmux doctor`: compares the cluster, the proxy's rights and its config. It only reads, and asks for reviews.
 
+mod anchor;
 mod argocd;
 mod callers;
 mod cluster;
@@ -7,6 +8,7 @@ mod command;
 mod entries;
 mod finding;
 mod install;
+mod projects;
 mod report;
 mod rights;
 mod shares;
@@ -113,7 +115,7 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
             Check::UnreadableTypes => shares::unreadable_types(&survey).await?,
             Check::ListWithoutWatch => shares::list_without_watch(&survey),
             Check::UnusableViews => views::unusable(&survey).await?,
-            Check::ArgocdProjects => argocd::trespasses(&survey),
+            Check::ArgocdProjects => projects::trespasses(&survey),
         };
         report.add(check, findings);
     }

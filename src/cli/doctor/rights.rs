@@ -120,7 +120,7 @@ async fn of_argocd(survey: &Survey) -> anyhow::Result<Vec<Finding>> {
         let Some(user) = cluster.user.as_ref().filter(|_| cluster.impersonates) else { continue };
         // Otherwise the URL may be that of another cluster's proxy.
         let is_here = cluster.is_service || survey.accounts.contains(user);
-        let Some(holder) = argocd.login_for(cluster, survey).filter(|_| is_here) else { continue };
+        let Some(holder) = cluster.login(survey.accounts_in(&argocd.namespace)).filter(|_| is_here) else { continue };
         let (secret, login) = (format!("{}/{}", argocd.namespace, cluster.secret), name_of(&holder));
         // No commands: a tenant that may create an AppProject can pose as an Argo CD, and would be handed the account.
         if !may_impersonate(survey, &holder, user).await? {

@@ -11,12 +11,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use super::{
+    anchor::Anchor,
     argocd::Instance,
     callers::{self, Caller},
     cluster::{Cluster, Metadata, core},
     command::RBAC,
     install::Install,
-    tokens::Anchor,
 };
 use crate::{
     access::{ACCESS_REVIEWS, rbac_is_alone, review_of},
@@ -67,10 +67,11 @@ impl Survey {
             anchors = Anchor::all(&cluster).await.context(advice)?;
             argocd = Instance::all(&cluster, &types, &anchors).await.context(advice)?;
         }
-        let mut survey = Self {
+        let accounts = accounts.iter().map(|it| service_account_user(&it.namespace, &it.name)).collect();
+        Ok(Self {
             namespaces: namespaces.into_iter().map(|namespace| namespace.name).collect(),
-            accounts: accounts.iter().map(|it| service_account_user(&it.namespace, &it.name)).collect(),
-            callers: Vec::new(),
+            callers: callers::known(&install, &accounts, &anchors, &argocd),
+            accounts,
             cluster,
             install,
             rbac,
@@ -78,9 +79,7 @@ impl Survey {
             types,
             anchors,
             argocd,
-        };
-        survey.callers = callers::known(&survey);
-        Ok(survey)
+        })
     }
 
     /// The accounts of one namespace, by their user names.

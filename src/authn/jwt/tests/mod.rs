@@ -4,7 +4,7 @@ mod tokens;
 
 use serde_json::{Value, json};
 
-use super::{Issuers, JwtError};
+use super::{Issuers, JwtError, Token, Verified};
 use crate::config::{Config, JwtAuthenticator};
 
 /// In the year 2100.
@@ -30,9 +30,13 @@ fn claims(url: &str) -> Value {
     })
 }
 
+async fn verify(issuers: &Issuers, token: &str) -> Option<Result<Verified, JwtError>> {
+    issuers.verify(&Token::split(token)?).await
+}
+
 /// The HTTP status that the token would earn.
 async fn status(issuers: &Issuers, token: &str) -> u16 {
-    match issuers.verify(token).await.expect("a token of a configured issuer") {
+    match verify(issuers, token).await.expect("a token of a configured issuer") {
         Ok(_) => 200,
         Err(JwtError::Invalid(_)) => 401,
         Err(JwtError::Unavailable(_)) => 503,

@@ -10,10 +10,10 @@ use tempfile::NamedTempFile;
 use super::{
     EXPIRY, authenticator, claims,
     issuer::{Signer, encode, jwks},
-    status,
+    status, verify,
 };
 use crate::{
-    authn::jwt::{Issuers, JwtError, KeySet, peek, token::Unverified},
+    authn::jwt::{Issuers, JwtError, KeySet, Token, Unverified},
     config::JwtAuthenticator,
 };
 
@@ -39,7 +39,7 @@ async fn each_kind_of_key_yields_the_mapped_identity() {
     for algorithm in ["RS256", "PS512", "ES256", "ES384", "EdDSA"] {
         let signer = Signer::new(algorithm, "k");
         let (issuers, _file) = trusting(authenticator(URL), &[&signer]);
-        let verified = issuers.verify(&signer.token(&claims(URL))).await.unwrap().expect(algorithm);
+        let verified = verify(&issuers, &signer.token(&claims(URL))).await.unwrap().expect(algorithm);
         assert_eq!(verified.identity.user(), "u:dev@example.com");
         assert_eq!(verified.identity.groups(), ["g:a", "g:b", "system:authenticated"]);
         assert_eq!(verified.expires, UNIX_EPOCH + Duration::from_secs(EXPIRY));
@@ -77,7 +77,7 @@ async fn claims_are_checked() {
         (json!({"groups": ["a", 1]}), "list of texts"),
         (json!({"groups": null, "_claim_names": {"groups": "src1"}}), "distributed"),
     ] {
-        let outcome = issuers.verify(&signer.token(&claims_with(&changes))).await.unwrap();
+        let outcome = verify(&issuers, &signer.token(&claims_with(&changes))).await.unwrap();
         assert!(matches!(&outcome, Err(JwtError::Invalid(why)) if why.contains(reason)), "{changes}: {outcome:?}");
     }
 }
@@ -124,10 +124,10 @@ async fn other_tokens_are_left_to_the_api_server() {
     let signer = Signer::new("ES256", "k");
     let (issuers, _file) = trusting(authenticator(URL), &[&signer]);
     for issuer in [json!("https://issuer.example/"), json!([URL]), Value::Null] {
-        assert!(issuers.verify(&signer.token(&claims_with(&json!({"iss": issuer})))).await.is_none());
+        assert!(verify(&issuers, &signer.token(&claims_with(&json!({"iss": issuer})))).await.is_none());
     }
     for token in ["", "opaque", "abcdef.0123456789abcdef", "a.b.c", "..", "e30.e30.e30.e30"] {
-        assert!(issuers.verify(token).await.is_none() && peek(token).is_none(), "{token}");
+        assert!(verify(&issuers, token).await.is_none() && Token::split(token).is_none(), "{token}");
     }
 }
 
@@ -136,7 +136,7 @@ fn a_token_can_be_read_and_its_signature_checked_apart() {
     let signer = Signer::new("ES256", "k");
     let token = signer.token(&claims_with(&json!({"exp": 5})));
     let expires = Some(UNIX_EPOCH + Duration::from_secs(5));
-    let Unverified { issuer, audiences, expires: claimed, .. } = peek(&token).unwrap();
+    let Unverified { issuer, audiences, expires: claimed, .. } = Token::split(&token).unwrap().unverified();
     assert_eq!((issuer, audiences, claimed), (Some(URL.into()), vec!["proxy".into()], expires));
     let keys = KeySet::parse(jwks(&[&signer]).as_bytes()).unwrap();
     assert!(keys.signed(&token));

@@ -11,12 +11,12 @@ use serde_json::Value;
 use super::project::{Destination, Project, Spec, Target};
 use crate::{
     api::{Account, split_service_account, strip_prefixes},
+    authn::AccountToken,
     cli::{
         discovery::ServedType,
         doctor::{
+            anchor::Anchor,
             cluster::{Cluster, Data, Object, Secret, core},
-            survey::Survey,
-            tokens::{Anchor, Claims},
         },
     },
 };
@@ -30,11 +30,11 @@ pub struct Instance {
     /// Those that it reaches through a proxy.
     pub clusters: Vec<Registration>,
     /// Its own cluster, which it reaches with its own rights, unless that is turned off.
-    pub(super) in_cluster: Option<Target>,
-    pub(super) projects: Vec<Project>,
+    pub in_cluster: Option<Target>,
+    pub projects: Vec<Project>,
     /// The text of the policies in `argocd-rbac-cm`.
-    pub(super) policies: String,
-    pub(super) has_unreadable_globals: bool,
+    pub policies: String,
+    pub has_unreadable_globals: bool,
     /// Whether projects' `destinationServiceAccounts` are in force.
     syncs_impersonate: bool,
 }
@@ -42,14 +42,14 @@ pub struct Instance {
 /// A cluster Secret whose server is a proxy.
 pub struct Registration {
     pub secret: String,
-    pub(super) target: Target,
+    pub target: Target,
     /// The ServiceAccount that Argo CD acts as there, if that can be told.
     pub user: Option<String>,
     /// Whether the URL names that account.
     pub impersonates: bool,
     /// Whether the URL is that of a Service, and so of this cluster.
     pub is_service: bool,
-    pub token: Option<Claims>,
+    pub token: Option<AccountToken>,
     uses_pod_token: bool,
 }
 
@@ -119,15 +119,6 @@ impl Instance {
         let account = split_service_account(user).filter(|_| self.syncs_impersonate);
         account.is_some_and(|account| self.projects.iter().any(|project| project.syncs_as(&cluster.target, account)))
     }
-
-    /// The user whose credential Argo CD's controller sends to `cluster`, if that can be told.
-    pub fn login_for(&self, cluster: &Registration, survey: &Survey) -> Option<String> {
-        let of_pod = || {
-            let mut accounts = survey.accounts_in(&self.namespace);
-            accounts.find(|user| user.ends_with("application-controller") && cluster.uses_pod_token)
-        };
-        cluster.token.as_ref().map(|token| &token.user).or_else(of_pod).cloned()
-    }
 }
 
 fn global_projects(yaml: &str) -> anyhow::Result<Vec<(String, Selector)>> {
@@ -152,8 +143,8 @@ impl Registration {
         let (account, rest) = strip_prefixes(url.path());
         let account = account.ok()?.map(Account::user);
         let config: Value = serde_json::from_str(&secret.text("config")).unwrap_or_default();
-        let token = config["bearerToken"].as_str().and_then(Claims::of);
-        let is_anchored = token.as_ref().is_some_and(|token| anchors.iter().any(|anchor| token.is_bound_to(anchor)));
+        let token = config["bearerToken"].as_str().map(str::trim).and_then(AccountToken::peek);
+        let is_anchored = token.as_ref().is_some_and(|token| anchors.iter().any(|anchor| anchor.binds(token)));
         (rest != url.path() || is_anchored).then(|| Self {
             secret: secret.metadata.name.clone(),
             impersonates: account.is_some(),
@@ -165,8 +156,14 @@ impl Registration {
         })
     }
 
+    /// The user whose credential Argo CD's controller sends, if that can be told. `accounts` are those of its namespace.
+    pub fn login<'a>(&'a self, mut accounts: impl Iterator<Item = &'a String>) -> Option<String> {
+        let of_pod = || accounts.find(|user| user.ends_with("application-controller") && self.uses_pod_token);
+        self.token.as_ref().map(|token| &token.user).or_else(of_pod).cloned()
+    }
+
     /// The namespace of its account, else the name of its Secret.
-    pub(super) fn team(&self) -> &str {
+    pub fn team(&self) -> &str {
         self.user.as_deref().and_then(split_service_account).map_or(&self.secret, |(namespace, _)| namespace)
     }
 }
