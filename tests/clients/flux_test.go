@@ -149,6 +149,7 @@ func TestFluxAppliesARoleWithItsBinding(t *testing.T) {
 		f := newFlux(t, c, p.as, manageRBAC, readConfigMaps)
 		early, outcome := binding(t, f.home, "app"), make(chan error, 1)
 		go func() { outcome <- f.dryRun(t, early) }()
+		// The delay is this test's input: the proxy's wait for the Role has to outlast it.
 		time.Sleep(time.Second)
 		check(t, f.dryRun(t, role(t, f.home, "app", "configmaps")))
 		check(t, <-outcome)

@@ -1,6 +1,12 @@
 //! Does a kubelet's part for a release: admits its pod, fills the volumes, runs the container's arguments and probes it.
 
-use std::{fs, net::SocketAddr, path::Path, process::Command};
+use std::{
+    fs,
+    io::{self, Write},
+    net::SocketAddr,
+    path::Path,
+    process::Command,
+};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -114,7 +120,8 @@ fn command_with_account(release: &Release, token: &str, root: &Path) -> Result<C
         eprintln!("the pod uses the in-cluster config");
         return Ok(in_cluster(PROXY));
     }
-    eprintln!("the pod uses a kubeconfig, as this machine gives it no mount namespace");
+    // The test harness hides `eprintln!` when a test passes.
+    writeln!(io::stderr(), "warning: the in-cluster config is not tested, as `unshare` gets no mount namespace here")?;
     let kubeconfig = root.join("kubeconfig");
     endpoint.write_kubeconfig(&kubeconfig, Credential::TokenFile(&account.join("token")), None)?;
     let mut command = Command::new(PROXY);

@@ -60,6 +60,8 @@ async fn a_refused_handshake_is_counted_and_logged_with_its_cure_at_a_bounded_ra
         .await?;
     }
 
+    let alone = cluster.endpoint().anonymous().with_certificate(&expired);
+    assert_eq!(alone.get("/version").send().await?.status, 401, "the docs list this as a difference");
     for _ in 0..97 {
         assert!(proxy.endpoint().anonymous().with_certificate(&expired).get("/version").send().await.is_err());
     }

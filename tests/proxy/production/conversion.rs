@@ -8,27 +8,33 @@ use std::net::{SocketAddr, TcpListener};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use testbed::{Port, eventually};
+use tokio::sync::watch;
 
 use super::support::retry_delay;
-use crate::scene::{CONFIG_MAPS, Scene, Widgets, list_and_watch, names};
+use crate::scene::{CONFIG_MAPS, Flow, Interceptor, Scene, Verdict, Widgets, list_and_watch, names};
 use crate::tenants::support::expect_added;
-
-/// The server waits 10 s for a silent webhook. Lists that do not wait for it take a fraction of this.
-const SECONDS_FOR_ALL_LISTS: f64 = 8.0;
 
 #[tokio::test]
 async fn a_dead_conversion_webhook_delays_no_list() -> Result<()> {
     let (refusing, silent) = (Port::reserve()?, Port::reserve()?);
     let _never_accepting = TcpListener::bind(silent.address())?;
-    tokio::try_join!(lists_are_prompt(refusing.address()), lists_are_prompt(silent.address())).map(drop)
+    tokio::try_join!(lists_go_on(refusing.address(), Flow::Open), lists_go_on(silent.address(), Flow::Held)).map(drop)
 }
 
-async fn lists_are_prompt(webhook: SocketAddr) -> Result<()> {
+/// The server gives up on a silent webhook after 10 s. If the feed's `first_load` is held, it never ends, and nor does
+/// a list that waits for it.
+async fn lists_go_on(webhook: SocketAddr, first_load: Flow) -> Result<()> {
     let scene = Scene::new().await?;
     let widgets = scene.widgets().await?;
     widgets.create(&scene.b, "foreign").await?;
     let v2 = add_version(&scene, &widgets, webhook).await?;
-    let proxy = scene.proxy().await?;
+    let (whole_type, (flow, gate)) = (format!("{v2}/widgets?"), watch::channel(first_load));
+    let loads = whole_type.clone();
+    let judge = move |target: &str, _: &[u8]| {
+        if target.starts_with(&loads) { Verdict::Delay(gate.clone()) } else { Verdict::Pass }
+    };
+    let upstream = Interceptor::start(scene.cluster, judge).await?;
+    let proxy = upstream.proxy().start(scene.cluster).await?;
     let (alice, directly) = (proxy.client(&scene.alice.token), scene.cluster.client(&scene.alice.token));
 
     let own = format!("{v2}/namespaces/{}/widgets", scene.a);
@@ -44,8 +50,14 @@ async fn lists_are_prompt(webhook: SocketAddr) -> Result<()> {
             ensure!(is_right, "{collection}?{query} got {reply}");
         }
     }
-    let seconds = proxy.metrics().await?.sum("tenantmux_request_duration_seconds_sum", &[]);
-    ensure!(seconds > 0.0 && seconds < SECONDS_FOR_ALL_LISTS, "four lists took {seconds:.1} s");
+    let loads = eventually("the feed's load", || async {
+        let loads = upstream.seen(&whole_type).len();
+        ensure!(loads > 0);
+        Ok(loads)
+    })
+    .await?;
+    ensure!(first_load == Flow::Open || loads == 1, "the lists outlasted the first of {loads} loads");
+    flow.send_replace(Flow::Open);
 
     // The stored version needs no webhook, and neither does any other type.
     let (_, mut stored) = list_and_watch(&alice, &widgets.all()).await?;
