@@ -48,6 +48,7 @@ mod pki;
 #[cfg(test)]
 mod properties;
 mod rate;
+mod shorten;
 mod spool;
 mod stream;
 mod tasks;

@@ -142,14 +142,24 @@ pub fn name_of(config: &Config, identity: &Identity) -> Arc<str> {
 pub struct Tenants(DashMap<Arc<str>, Arc<Tenant>>);
 
 impl Tenants {
-    /// Counts one request against the identity's tenant.
-    pub fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
+    fn find(&self, config: &Config, identity: &Identity) -> (Arc<Tenant>, Limits) {
         let entry = config.tenant_of(identity.user(), identity.groups());
         let limits = config.limits(entry);
         let name = name_of(config, identity);
         let known = self.0.get(&name).map(|tenant| tenant.clone());
         let tenant = known.unwrap_or_else(|| self.add(name, limits));
         tenant.budget.set_limit(limits.buffered_bytes);
+        (tenant, limits)
+    }
+
+    /// Also for a request that was not admitted.
+    pub fn budget_of(&self, config: &Config, identity: &Identity) -> Arc<Budget> {
+        self.find(config, identity).0.budget.clone()
+    }
+
+    /// Counts one request against the identity's tenant.
+    pub fn admit(&self, config: &Config, identity: &Identity) -> Result<Arc<Tenant>, Status> {
+        let (tenant, limits) = self.find(config, identity);
         tenant.requests.fetch_add(1, Relaxed);
         let mut allowance = tenant.allowance.lock();
         if allowance.limits != limits {
@@ -197,7 +207,9 @@ impl Tenants {
 
     pub fn forget_idle(&self) {
         self.0.retain(|_, tenant| {
-            Arc::strong_count(tenant) > 1 || tenant.allowance.lock().last_request.elapsed() < IDLE_LIFE
+            // Unread responses outlast their requests.
+            let is_in_use = Arc::strong_count(tenant) > 1 || tenant.budget.used() > 0;
+            is_in_use || tenant.allowance.lock().last_request.elapsed() < IDLE_LIFE
         });
     }
 }
@@ -218,8 +230,12 @@ mod tests {
             assert_eq!(admit(lookalike).label(), "other", "{lookalike}");
         }
         let _watch = admit("system:serviceaccount:team-7:argocd").open(Usage::Stream).unwrap();
+        let unread = admit("system:serviceaccount:team-8:argocd").budget.hold("a response");
 
         tokio::time::advance(IDLE_LIFE).await;
+        tenants.forget_idle();
+        assert_eq!(tenants.all().len(), 2);
+        drop(unread);
         tenants.forget_idle();
         assert_eq!(tenants.all().iter().map(|tenant| &*tenant.name).collect::<Vec<_>>(), ["teams/team-7"]);
     }

@@ -50,6 +50,11 @@ impl Access {
         self.world.load().index.allows(identity, request)
     }
 
+    /// Whether `allows` would now take a "yes" of `rbac_allows` without a review.
+    pub fn rbacs_yes_is_final(&self) -> bool {
+        !self.is_holding() && !self.world.load().config.authorization.confirm
+    }
+
     /// As the server would decide, for a permission that it is never asked about: a caller's own impersonation.
     pub async fn allows(&self, identity: &Arc<Identity>, request: &Attributes) -> Result<bool, Status> {
         let (is_holding, world) = (self.is_holding(), self.world());

@@ -13,6 +13,7 @@ use crate::{
     api::Status,
     config::NamespacePatterns,
     rbac::{Criterion, Grants, Names, Share},
+    shorten,
 };
 
 // A tenant can bind a role of many long names many times, and a report would hold their product.
@@ -160,8 +161,7 @@ impl Access {
 }
 
 fn shortened(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-    format!("{start}{}", if start.len() < text.len() { "..." } else { "" })
+    shorten::text(text, MAX_TEXT_BYTES).into_owned()
 }
 
 fn with_kind(role: &str) -> String {

@@ -23,7 +23,7 @@ pub async fn read_body(mut body: Body, max_bytes: usize) -> anyhow::Result<Bytes
     Ok(whole.into())
 }
 
-pub fn json_response(code: StatusCode, body: Body) -> Response<Body> {
+pub fn json_response<B>(code: StatusCode, body: B) -> Response<B> {
     let mut response = Response::new(body);
     *response.status_mut() = code;
     let headers = response.headers_mut();
@@ -32,7 +32,7 @@ pub fn json_response(code: StatusCode, body: Body) -> Response<Body> {
     response
 }
 
-/// A response that was read whole, and perhaps changed.
+/// A response that was read whole, and perhaps changed. Its `body` is to carry its own charge.
 pub fn rebuilt_response(code: StatusCode, mut headers: HeaderMap, body: Bytes) -> Response<Body> {
     headers.remove(header::CONTENT_LENGTH);
     let mut response = Response::new(full_body(body));

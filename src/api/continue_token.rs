@@ -3,6 +3,7 @@
 //! A token is not signed and grants nothing: each page is authorized afresh.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde::Deserialize;
 use serde_json::json;
 
 /// The server's tokens are bare base64url, which has no dot.
@@ -41,8 +42,12 @@ impl ContinueToken {
     }
 
     pub fn is_servers(token: &str) -> bool {
-        let json = URL_SAFE_NO_PAD.decode(token).ok();
-        json.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok())
-            .is_some_and(|json| json["rv"].is_i64())
+        #[derive(Deserialize)]
+        struct Token {
+            #[serde(rename = "rv")]
+            _revision: i64,
+        }
+        let is_token = |json: Vec<u8>| json.starts_with(b"{") && serde_json::from_slice::<Token>(&json).is_ok();
+        URL_SAFE_NO_PAD.decode(token).is_ok_and(is_token)
     }
 }

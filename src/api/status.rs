@@ -9,7 +9,13 @@ use http::{HeaderValue, Response, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Attributes, Body, Encoding, TypeKey, full_body, json_response, protobuf, status_protobuf};
+use super::{Attributes, Encoding, TypeKey, json_response, protobuf, status_protobuf};
+use crate::shorten;
+
+/// The proxy's messages quote requests, and are kept until they are read.
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// More than any name that the API server takes for an object.
+const MAX_NAME_BYTES: usize = 320;
 
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -24,7 +30,8 @@ pub struct Status {
 
 impl Status {
     fn new(code: StatusCode, reason: &str, cause: &'static str, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), cause, reason: reason.into(), details: None, is_also_warning: false }
+        let message = shorten::text(&message.to_string(), MAX_MESSAGE_BYTES).into_owned();
+        Self { code, message, cause, reason: reason.into(), details: None, is_also_warning: false }
     }
 
     fn with_details(self, details: Value) -> Self {
@@ -62,6 +69,7 @@ impl Status {
     /// The API server's own wording of a denial, followed by `why` if the proxy has more to say.
     pub fn forbidden(user: &str, request: &Attributes, why: Option<&str>) -> Self {
         let Attributes { verb, kind: TypeKey { group, resource, .. }, subresource, namespace, name } = request;
+        let name = shorten::text(name, MAX_NAME_BYTES);
         let named = if name.is_empty() { String::new() } else { format!(" {name:?}") };
         let path = if subresource.is_empty() { resource.clone() } else { format!("{resource}/{subresource}") };
         let place = match namespace.as_str() {
@@ -73,8 +81,9 @@ impl Status {
             "{}{named} is forbidden: User {user:?} cannot {verb} resource {path:?} in API group {group:?} {place}{why}",
             request.kind,
         );
-        let details = [("name", name), ("group", group), ("kind", resource)];
-        let details = details.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key, &**value));
+        let [group, kind] = [group, resource].map(|text| shorten::text(text, MAX_NAME_BYTES));
+        let details = [("name", name), ("group", group), ("kind", kind)];
+        let details = details.into_iter().filter(|(_, value)| !value.is_empty());
         Self::new(StatusCode::FORBIDDEN, "Forbidden", "forbidden", message).with_details(details.collect())
     }
 
@@ -124,7 +133,7 @@ impl Status {
         }))
     }
 
-    /// Reads the API server's error. Its `metadata` is left behind: a continue token there names any object.
+    /// Reads the API server's error, in all its words. Its `metadata` is left behind: a continue token there names any object.
     pub fn from_upstream(code: StatusCode, body: &[u8]) -> Self {
         #[derive(Deserialize, Default)]
         #[serde(default)]
@@ -142,8 +151,9 @@ impl Status {
         };
         match wire {
             Ok(Wire { code: stated, reason, message, details }) => Self {
+                message,
                 details,
-                ..Self::new(StatusCode::from_u16(stated).unwrap_or(code), &reason, "upstream", message)
+                ..Self::new(StatusCode::from_u16(stated).unwrap_or(code), &reason, "upstream", "")
             },
             Err(_) if code == StatusCode::NOT_FOUND => Self::not_found(),
             Err(_) => {
@@ -173,8 +183,8 @@ impl Status {
         status
     }
 
-    pub fn to_response(&self) -> Response<Body> {
-        let mut response = json_response(self.code, full_body(format!("{}\n", self.to_json())));
+    pub fn to_response(&self) -> Response<String> {
+        let mut response = json_response(self.code, format!("{}\n", self.to_json()));
         if let Some(seconds) = self.detail("retryAfterSeconds").and_then(Value::as_u64) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(seconds));
         }

@@ -1,59 +1,30 @@
 //! Bounds on what callers can make large in an event. Whatever is shortened says so.
 
-use std::{borrow::Cow, collections::BTreeMap, io::Cursor};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::Serialize;
 
-use crate::api::Identity;
+use crate::{
+    api::Identity,
+    shorten::{self, MARK},
+};
 
 /// For a URI, a user agent, a scope, and the groups or the extras of a user.
 const LONG: usize = 2048;
 /// More than any name that the API server takes for an object.
 const SHORT: usize = 320;
-const MARK: &str = "...(shortened)";
 
 pub fn text(text: &str) -> Cow<'_, str> {
-    within(text, LONG)
+    shorten::text(text, LONG)
 }
 
 pub(super) fn name(name: &str) -> Cow<'_, str> {
-    within(name, SHORT)
+    shorten::text(name, SHORT)
 }
 
-fn within(text: &str, bytes: usize) -> Cow<'_, str> {
-    if text.len() <= bytes { text.into() } else { format!("{}{MARK}", &text[..text.floor_char_boundary(bytes)]).into() }
-}
-
-/// An object as JSON. Of a long one only the first entries are ever encoded, and `"shortened":true` follows them.
 pub fn json(object: &impl Serialize) -> String {
     // With its ending it must still pass as a `text`.
-    let mut buffer = Cursor::new([0; LONG - 64]);
-    let is_whole = serde_json::to_writer(&mut buffer, object).is_ok();
-    let written = &buffer.get_ref()[..usize::try_from(buffer.position()).unwrap_or_default()];
-    if is_whole {
-        return String::from_utf8_lossy(written).into_owned();
-    }
-    let Some((comma, open)) = last_comma(written) else { return r#"{"shortened":true}"#.to_owned() };
-    let closing: String = open.get(1..).unwrap_or_default().chars().rev().collect();
-    format!(r#"{}{closing},"shortened":true}}"#, String::from_utf8_lossy(&written[..comma]))
-}
-
-/// The last place between two values in the start of a JSON text, and what closes each bracket that is open there.
-fn last_comma(json: &[u8]) -> Option<(usize, String)> {
-    let (mut found, mut open, mut quoted) = (None, String::new(), false);
-    let mut bytes = json.iter().enumerate();
-    while let Some((index, byte)) = bytes.next() {
-        match (byte, quoted) {
-            (b'"', _) => quoted = !quoted,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{', false) => open.push('}'),
-            (b'[', false) => open.push(']'),
-            (b'}' | b']', false) => _ = open.pop(),
-            (b',', false) => found = Some((index, open.clone())),
-            _ => {}
-        }
-    }
-    found
+    shorten::json(object, LONG - 64)
 }
 
 /// Kubernetes' `UserInfo`. It is empty for a caller who is not known.
@@ -100,22 +71,7 @@ fn charged<'a>(text: &'a str, room: &mut usize) -> Cow<'a, str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-
-    #[test]
-    fn a_long_object_stays_json_wherever_it_is_cut() {
-        for padding in 0..40 {
-            let names: Vec<_> = (0..500).map(|number| format!("é,\"]{{\\{number}")).collect();
-            let brief = super::json(&json!({"a": "x".repeat(padding), "namespaces": {"b": "*", "c": names}}));
-            let read: Value = serde_json::from_str(&brief).unwrap();
-            let kept: Vec<String> = serde_json::from_value(read["namespaces"]["c"].clone()).unwrap();
-            assert!(brief.len() <= LONG && read["shortened"] == true && names.starts_with(&kept), "{brief}");
-        }
-        assert_eq!(super::json(&json!({"a": "x".repeat(LONG)})), r#"{"shortened":true}"#);
-        assert_eq!(super::json(&json!({"a": ["b"]})), r#"{"a":["b"]}"#);
-    }
 
     #[test]
     fn a_user_is_bounded_in_every_part() {

@@ -56,6 +56,11 @@ impl Call<'_> {
         headers.get(header::UPGRADE).filter(|protocol| asks && *protocol != "h2c")
     }
 
+    /// Whether it may go on for long, and so has to end with the rights that it rests on.
+    pub fn is_stream(&self) -> bool {
+        self.info.is_some_and(RequestInfo::is_long_running) || self.upgrade().is_some()
+    }
+
     pub fn client_upgrade(&self) -> Result<OnUpgrade, Status> {
         self.parts.extensions.get().cloned().ok_or_else(|| Status::bad_request("this connection cannot be upgraded"))
     }

@@ -10,6 +10,7 @@ use crate::{
     access::Access,
     api::{Attributes, Body, RequestInfo, Status},
     call::{Call, Holdings, Route, Why},
+    stream::Ending,
     tenants::Usage,
     upstream::{ACCEPTED, Lane, SendError, Upstream, UpstreamError},
 };
@@ -21,18 +22,11 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    pub async fn send(
-        &self,
-        call: &Call<'_>,
-        request: Request<Body>,
-        why: Why,
-        holdings: &mut Holdings,
-    ) -> Result<Response<Body>, Status> {
-        let (lane, usage) = match call.info {
-            _ if call.upgrade().is_some() => (Lane::Upgrade, Usage::Stream),
-            Some(info) if info.is_long_running() => (Lane::Stream, Usage::Stream),
-            Some(info) if info.is_collection_read() => (Lane::Call, Usage::List),
-            _ => (Lane::Call, Usage::Call),
+    pub async fn admit(&self, call: &Call<'_>, why: Why, holdings: &mut Holdings) -> Result<(), Status> {
+        let usage = match call.info {
+            _ if call.is_stream() => Usage::Stream,
+            Some(info) if info.is_collection_read() => Usage::List,
+            _ => Usage::Call,
         };
         holdings.slot = None;
         holdings.slot = Some(call.tenant.open(usage)?);
@@ -49,16 +43,35 @@ impl Courier {
                 holdings.leases.push(lease);
             }
         }
+        Ok(())
+    }
 
+    pub async fn send(
+        &self,
+        call: &Call<'_>,
+        request: Request<Body>,
+        holdings: &mut Holdings,
+    ) -> Result<Response<Body>, Status> {
+        let lane = match call.upgrade() {
+            Some(_) => Lane::Upgrade,
+            None if call.is_stream() => Lane::Stream,
+            None => Lane::Call,
+        };
         // An upload to a workload can go on for long before any response.
-        let revoked = poll_fn(|context| {
+        let ended = poll_fn(|context| {
             holdings.control.register(context.waker());
-            call.info.filter(|_| holdings.control.is_stopped()).map_or(Poll::Pending, Poll::Ready)
+            holdings.control.ending().map_or(Poll::Pending, Poll::Ready)
         });
         let answer = tokio::select! {
             biased;
+            ending = ended => match (ending, call.info) {
+                (Ending::CredentialExpired | Ending::CredentialRevoked, _) => return Err(Status::unauthorized()),
+                (Ending::ScopeChanged, Some(info)) => {
+                    return Err(call.forbidden(&info.attributes, "the grant was withdrawn"));
+                }
+                _ => Err(SendError::unanswered(format!("the proxy has ended the request ({})", ending.as_str()))),
+            },
             answer = self.upstream.send_as(&call.mandate, lane, request) => answer,
-            info = revoked => return Err(call.forbidden(&info.attributes, "the grant was withdrawn")),
         };
         let mut response = answer.map_err(|error| {
             if matches!(error, SendError::Unanswered(_)) && !call.parts.method.is_safe() {

@@ -9,20 +9,24 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::{sync::Notify, time::timeout};
 
-use super::{courier::Courier, headers::upstream_request};
+use super::{
+    courier::Courier,
+    headers::upstream_request,
+    manifest::{Manifest, as_json, with_role},
+    mending::read_answer,
+    self_review::Review,
+};
 use crate::{
     api::{Attributes, Body, Identity, RequestInfo, Status, escape, full_body, rebuilt_response},
-    call::{Call, Holdings, Why},
+    call::{Call, Holdings},
     stream::Charge,
-    tenants::Usage,
-    upstream::{JSON, Lane, Refusal, own_request, read_reply},
+    upstream::{JSON, Lane, Refusal, own_request},
 };
 
-/// Far above any real Role. Larger manifests are only forwarded.
-const MAX_BODY_BYTES: usize = 128 * 1024;
 const MEMORY: Duration = Duration::from_secs(60);
 const MEMORY_BYTES: u64 = 32 << 20;
 /// Flux runs several dry runs at once, so the binding's can overtake the Role's, by seconds on a busy server.
@@ -121,26 +125,22 @@ impl DryRuns {
         holdings: &mut Holdings,
     ) -> Result<Response<Body>, Status> {
         let request = &info.attributes;
-        holdings.slot = Some(call.tenant.open(Usage::Call)?);
         let mut charge = Charge::new(call.tenant.budget.clone());
         let reading =
             charge.read(body, |error| Status::bad_request(format!("cannot read the request's body: {error}")));
         let late = |_| Status::bad_request("the request's body did not arrive in time");
         let body = timeout(RESCUE_TIMEOUT, reading).await.map_err(late)??;
         let replay = Replay::of(call, request, body.clone());
-        let response =
-            self.courier.send(call, upstream_request(call, full_body(body))?, Why::NotARead, holdings).await?;
-        let manifest =
-            Some(&replay.body).filter(|body| body.len() <= MAX_BODY_BYTES).and_then(|body| parse_manifest(body));
-        let Some(manifest) = manifest else { return Ok(response) };
-        let name = if request.name.is_empty() {
-            manifest["metadata"]["name"].as_str().unwrap_or_default()
-        } else {
-            &request.name
-        };
+        let response = self.courier.send(call, upstream_request(call, full_body(body))?, holdings).await?;
+        let is_role = request.kind.resource == "roles";
+        if !is_role && response.status() != StatusCode::NOT_FOUND {
+            return Ok(response);
+        }
+        let Some(Manifest { metadata, role_ref }) = Manifest::read(&replay.body) else { return Ok(response) };
+        let name = if request.name.is_empty() { &metadata.name } else { &request.name };
 
-        if request.kind.resource == "roles" {
-            let key = (call.identity.clone(), request.namespace.clone(), name.to_owned());
+        if is_role {
+            let key = (call.identity.clone(), request.namespace.clone(), name.clone());
             if response.status().is_success() {
                 self.roles.insert(key, Arc::new(replay));
                 self.recorded.notify_waiters();
@@ -149,17 +149,11 @@ impl DryRuns {
             }
             return Ok(response);
         }
-        if response.status() != StatusCode::NOT_FOUND {
-            return Ok(response);
-        }
-        let (headers, refusal) = read_reply(response).await?;
-        let status = Status::from_upstream(StatusCode::NOT_FOUND, &refusal);
-        let is_missing_role = manifest["roleRef"]["kind"] == "Role"
-            && status.detail("name") == Some(&manifest["roleRef"]["name"])
-            && status.detail("kind").is_some_and(|kind| kind == "rolebindings" || kind == "roles");
-        if is_missing_role
+        let (headers, refusal) = read_answer(call, response).await?;
+        if role_ref.kind == "Role"
+            && misses_role(&refusal, &role_ref.name)
             && let Ok(Some(rescued)) =
-                timeout(RESCUE_TIMEOUT, self.rescue(call, request, name, &manifest, replay)).await
+                timeout(RESCUE_TIMEOUT, self.rescue(call, request, name, &role_ref.name, replay)).await
         {
             return Ok(rescued);
         }
@@ -171,10 +165,9 @@ impl DryRuns {
         call: &Call<'_>,
         request: &Attributes,
         name: &str,
-        binding: &Value,
+        role_name: &str,
         mut replay: Replay,
     ) -> Option<Response<Body>> {
-        let role_name = binding["roleRef"]["name"].as_str()?;
         let role = self.wait_for(&(call.identity.clone(), request.namespace.clone(), role_name.to_owned())).await?;
         // 201 only: the server skips its escalation check for some updates.
         let holds_rules = self.replay(call, &role).await?.0 == StatusCode::CREATED;
@@ -190,24 +183,23 @@ impl DryRuns {
             return None;
         }
 
-        let mut stand_in = binding.clone();
-        (stand_in["roleRef"]["kind"], stand_in["roleRef"]["name"]) = ("ClusterRole".into(), STAND_IN.into());
-        replay.body = stand_in.to_string().into();
+        let budget = &call.tenant.budget;
+        replay.body = budget.hold(with_role(&as_json(&replay.body)?, "ClusterRole", STAND_IN)?);
         let (code, mut headers, reply) = self.replay(call, &replay).await?;
         if code != StatusCode::CREATED {
             // A policy words its refusal freely, so nothing in it shows whether it was about the stand-in.
             let holds_for_any_role = match code {
-                StatusCode::UNPROCESSABLE_ENTITY => names_only_other_fields(&Status::from_upstream(code, &reply)),
+                StatusCode::UNPROCESSABLE_ENTITY => names_only_other_fields(&reply),
                 StatusCode::FORBIDDEN => !self.may(call, "create", "rolebindings", request, name).await?,
                 _ => false,
             };
             return holds_for_any_role.then(|| rebuilt_response(code, headers, reply));
         }
-        let mut created: Value = serde_json::from_slice(&reply).ok()?;
-        let role_ref = created.get_mut("roleRef").filter(|role_ref| role_ref["name"] == STAND_IN)?;
-        (role_ref["kind"], role_ref["name"]) = ("Role".into(), role_name.into());
+        if serde_json::from_slice::<Manifest>(&reply).ok()?.role_ref.name != STAND_IN {
+            return None;
+        }
         headers.append(header::WARNING, HeaderValue::from_static(WARNING));
-        Some(rebuilt_response(code, headers, format!("{created}\n").into()))
+        Some(rebuilt_response(code, headers, budget.hold(with_role(&reply, "Role", role_name)?)))
     }
 
     async fn may(&self, call: &Call<'_>, verb: &str, resource: &str, request: &Attributes, name: &str) -> Option<bool> {
@@ -222,7 +214,7 @@ impl DryRuns {
             body: json!({"spec": {"resourceAttributes": question}}).to_string().into(),
         };
         let (_, _, reply) = self.replay(call, &review).await?;
-        serde_json::from_slice::<Value>(&reply).ok()?["status"]["allowed"].as_bool()
+        serde_json::from_slice::<Review>(&reply).ok()?.status.allowed
     }
 
     async fn replay(&self, call: &Call<'_>, replay: &Replay) -> Option<(StatusCode, HeaderMap, Bytes)> {
@@ -231,19 +223,32 @@ impl DryRuns {
         request.headers_mut().insert(header::CONTENT_TYPE, replay.content_type.clone());
         let response = self.courier.upstream.send_as(&call.mandate, Lane::Call, request).await.ok()?;
         let code = response.status();
-        let (headers, reply) = read_reply(response).await.ok()?;
+        let (headers, reply) = read_answer(call, response).await.ok()?;
         Some((code, headers, reply))
     }
 }
 
-/// Validation names the field of each fault. An admission policy names none.
-fn names_only_other_fields(refusal: &Status) -> bool {
-    let is_elsewhere = |cause: &Value| cause["field"].as_str().is_some_and(|field| !field.contains("roleRef"));
-    let causes = refusal.detail("causes").and_then(Value::as_array);
-    causes.is_some_and(|causes| !causes.is_empty() && causes.iter().all(is_elsewhere))
-        && !refusal.message.contains(STAND_IN)
+fn misses_role(refusal: &[u8], role: &str) -> bool {
+    let status = Status::from_upstream(StatusCode::NOT_FOUND, refusal);
+    status.detail("name").is_some_and(|name| name == role)
+        && status.detail("kind").is_some_and(|kind| kind == "rolebindings" || kind == "roles")
 }
 
-fn parse_manifest(body: &[u8]) -> Option<Value> {
-    serde_json::from_slice(body).ok().or_else(|| serde_saphyr::from_slice(body).ok()).filter(Value::is_object)
+/// Validation names the field of each fault, of which there can be tens of thousands. An admission policy names none.
+fn names_only_other_fields(refusal: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Invalid {
+        message: String,
+        details: Details,
+    }
+    #[derive(Deserialize)]
+    struct Details {
+        causes: Vec<Cause>,
+    }
+    #[derive(Deserialize)]
+    struct Cause {
+        field: String,
+    }
+    let Ok(Invalid { message, details: Details { causes } }) = serde_json::from_slice(refusal) else { return false };
+    !causes.is_empty() && causes.iter().all(|cause| !cause.field.contains("roleRef")) && !message.contains(STAND_IN)
 }

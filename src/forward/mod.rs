@@ -3,6 +3,8 @@
 mod courier;
 mod dry_run;
 mod headers;
+mod manifest;
+mod mending;
 mod self_review;
 mod tunnel;
 
@@ -32,11 +34,15 @@ impl Forwarder {
         Self { dry_runs: DryRuns::new(courier.clone()), courier, reader }
     }
 
+    /// Takes a request's slot, and a stream's leases. To be called before `forward`.
+    pub async fn admit(&self, call: &Call<'_>, why: Why, holdings: &mut Holdings) -> Result<(), Status> {
+        self.courier.admit(call, why, holdings).await
+    }
+
     pub async fn forward(
         &self,
         call: &Call<'_>,
         body: Body,
-        why: Why,
         holdings: &mut Holdings,
     ) -> Result<Response<Body>, Status> {
         match call.info {
@@ -49,7 +55,7 @@ impl Forwarder {
                 if holdings.needs_current_state {
                     *request.uri_mut() = without_revision(call.target).parse().map_err(Status::bad_request)?;
                 }
-                self.courier.send(call, request, why, holdings).await
+                self.courier.send(call, request, holdings).await
             }
         }
     }

@@ -47,9 +47,10 @@ impl Anonymous {
         &self,
         parts: &Parts,
         target: &str,
-        client: IpAddr,
+        peer: &Peer,
         audit_id: HeaderValue,
     ) -> Result<Response<Body>, Status> {
+        let client = peer.address;
         let too_many = || Status::too_many_requests("anonymous_rate", "too many requests without a credential");
         // In this order, so that an address past its own limit takes nothing from the others.
         if !self.by_address.get_with(client, || Arc::new(RateLimit::per_second(RATE_PER_ADDRESS))).take(1)
@@ -72,12 +73,13 @@ impl Anonymous {
             let (mut head, body) = self.upstream.send_anonymous(request).await?.into_parts();
             remove_hop_by_hop(&mut head.headers);
             let body = read_body(body, MAX_REPLY_BYTES).await.map_err(SendError::unanswered)?;
-            Ok::<_, UpstreamError>(rebuilt_response(head.status, head.headers, body))
+            Ok::<_, UpstreamError>((head, body))
         };
         // The cause can name the cluster's addresses, which are not for strangers.
-        within(TIMEOUT, exchange).await.map_err(|error| {
+        let (head, body) = within(TIMEOUT, exchange).await.map_err(|error| {
             tracing::debug!(%error, "an anonymous request failed");
             Status::unavailable("the API server did not answer")
-        })
+        })?;
+        Ok(rebuilt_response(head.status, head.headers, peer.hold(body).await.ok_or_else(too_many)?))
     }
 }

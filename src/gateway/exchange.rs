@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::{
     guarded::{Author, Guarded},
     supervisor::{Supervised, Supervisor},
+    upload,
 };
 use crate::{
     access::Access,
@@ -110,6 +111,31 @@ impl Exchange {
         self.impersonation_needs.extend(rights.into_iter().map(|right| (holder.clone(), right)));
     }
 
+    /// Whose request it is, as far as that has been established.
+    pub fn identity(&self) -> Option<&Arc<Identity>> {
+        self.record.impersonated.as_ref().or(self.record.caller.as_ref())
+    }
+
+    /// For a stream, before anything is read or sent for it.
+    pub fn lease_impersonation(&mut self) {
+        for (holder, need) in std::mem::take(&mut self.impersonation_needs) {
+            let lease = self.overseers.access.lease_right(&holder, need, Box::default(), &self.holdings.control);
+            self.holdings.leases.push(lease);
+        }
+    }
+
+    /// For a stream that has its leases, before it is forwarded. A workload may answer only at the end of `body`.
+    pub fn supervise_upload(&mut self, body: Body) -> Body {
+        self.supervise(self.as_stream());
+        let gate = self.gate(true);
+        upload::pausing(body, move || gate.control.is_stopped() || gate.must_hold())
+    }
+
+    pub fn refused(&mut self, status: &Status) {
+        self.holdings.route = Route::Refused;
+        self.overseers.metrics.refusals.count(status.cause);
+    }
+
     fn is_stream(&self) -> bool {
         self.holdings.slot.as_ref().is_some_and(|slot| slot.usage() == Usage::Stream)
     }
@@ -122,14 +148,9 @@ impl Exchange {
         self.record.verb == "watch"
     }
 
-    /// The one place where an outcome becomes a response.
-    pub fn finish(mut self, outcome: Result<Response<Body>, Status>) -> Response<Body> {
+    /// Every response passes through here.
+    pub fn finish(mut self, mut response: Response<Body>) -> Response<Body> {
         let metrics = self.overseers.metrics.clone();
-        let mut response = outcome.unwrap_or_else(|status| {
-            self.holdings.route = Route::Refused;
-            metrics.refusals.count(status.cause);
-            status.to_response()
-        });
         let code = response.status();
         self.record.code = code.as_u16();
         response.headers_mut().entry(AUDIT_ID).or_insert_with(|| self.audit_id());
@@ -142,25 +163,20 @@ impl Exchange {
             return response;
         }
 
-        let mut supervised = Supervised::new(self.holdings.control.clone(), self.is_watch() || !self.is_stream());
         // A workload can go on sending after any status.
         let from_workload = self.object.as_ref().is_some_and(Attributes::reaches_workload);
-        if self.is_stream() && (code.is_success() || code.is_informational() || from_workload) {
+        let supervised = if self.is_stream() && (code.is_success() || code.is_informational() || from_workload) {
             let gauge = if self.is_forwarded() { &metrics.forwarded_streams } else { &metrics.watches };
             self.gauge = Some(Raised::new(gauge));
-            for (holder, need) in std::mem::take(&mut self.impersonation_needs) {
-                let lease = self.overseers.access.lease_right(&holder, need, Box::default(), &self.holdings.control);
-                self.holdings.leases.push(lease);
-            }
             self.holdings.leases.shrink_to_fit();
-            supervised.session = self.session.take();
-            supervised.leases = self.holdings.leases.iter().map(|guard| guard.lease.clone()).collect();
-            (supervised.seat, supervised.deadline) = (self.holdings.seat.take(), self.holdings.deadline);
-            supervised.is_watch = self.is_watch();
             self.audit("ResponseStarted", "");
+            let mut supervised = self.as_stream();
+            (supervised.seat, supervised.deadline) = (self.holdings.seat.take(), self.holdings.deadline);
+            supervised
         } else {
             self.holdings.leases.clear();
-        }
+            self.as_response()
+        };
         if let Some(tunnel) = self.holdings.tunnel.take() {
             let (body, connections) = (std::mem::take(response.body_mut()), self.overseers.connections.clone());
             Task::spawn(connections.track_future(async move {
@@ -168,7 +184,7 @@ impl Exchange {
                     return;
                 }
                 self.supervise(supervised);
-                let gate = self.gate();
+                let gate = self.gate(self.is_open_stream());
                 tunnel(self.guard(body), gate).await;
             }));
             return response;
@@ -177,10 +193,29 @@ impl Exchange {
         response.map(|inner| self.guard(inner))
     }
 
-    /// To be called on the task that sends the response.
+    fn as_response(&self) -> Supervised {
+        Supervised::new(self.holdings.control.clone(), self.is_watch() || !self.is_stream())
+    }
+
+    fn as_stream(&self) -> Supervised {
+        let mut supervised = self.as_response();
+        supervised.session.clone_from(&self.session);
+        supervised.leases = self.holdings.leases.iter().map(|guard| guard.lease.clone()).collect();
+        supervised.is_watch = self.is_watch();
+        supervised
+    }
+
+    /// To be called on the task that sends the response. It replaces any earlier supervision.
     fn supervise(&mut self, mut supervised: Supervised) {
+        self.end_supervision();
         supervised.task = Task::current();
         self.supervision = Some(self.overseers.supervisor.add(supervised));
+    }
+
+    fn end_supervision(&mut self) {
+        if let Some(id) = self.supervision.take() {
+            self.overseers.supervisor.remove(id);
+        }
     }
 
     /// Whether it was answered with a watch, a log or a tunnel.
@@ -194,14 +229,14 @@ impl Exchange {
             (true, true) => Author::ServersWatch,
             (true, false) => Author::Server,
         };
-        Guarded::new(body, self.gate(), author, self).boxed_unsync()
+        Guarded::new(body, self.gate(self.is_open_stream()), author, self).boxed_unsync()
     }
 
-    fn gate(&self) -> Gate {
+    fn gate(&self, is_open_stream: bool) -> Gate {
         let leases = self.holdings.leases.iter().map(|guard| &guard.lease);
         Gate {
             control: self.holdings.control.clone(),
-            access: self.is_open_stream().then(|| self.overseers.access.clone()),
+            access: is_open_stream.then(|| self.overseers.access.clone()),
             doubted: leases.filter(|lease| lease.is_doubted()).cloned().collect(),
         }
     }
@@ -223,9 +258,7 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let Some(id) = self.supervision {
-            self.overseers.supervisor.remove(id);
-        }
+        self.end_supervision();
         let ending = self.holdings.control.ending().or(self.is_open_stream().then_some(Ending::ClientGone));
         if let Some(ending) = ending.filter(|_| self.is_open_stream() && self.is_watch()) {
             self.overseers.metrics.watch_ends.count(ending.as_str());

@@ -8,6 +8,7 @@ use std::{
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
+use super::exchange::Exchange;
 use crate::{
     api::{Body, Encoding},
     call::Gate,
@@ -24,19 +25,19 @@ pub(super) enum Author {
     Server,
 }
 
-pub(super) struct Guarded<T> {
+pub(super) struct Guarded {
     inner: Option<Body>,
     gate: Gate,
     author: Author,
     /// Released when the response has ended.
-    _held: Box<T>,
+    exchange: Box<Exchange>,
 }
 
 type NextFrame = Option<Result<Frame<Bytes>, anyhow::Error>>;
 
-impl<T> Guarded<T> {
-    pub fn new(inner: Body, gate: Gate, author: Author, held: T) -> Self {
-        Self { inner: Some(inner), gate, author, _held: Box::new(held) }
+impl Guarded {
+    pub fn new(inner: Body, gate: Gate, author: Author, exchange: Exchange) -> Self {
+        Self { inner: Some(inner), gate, author, exchange: Box::new(exchange) }
     }
 
     fn close(&mut self) -> NextFrame {
@@ -47,11 +48,12 @@ impl<T> Guarded<T> {
             return Some(Err(anyhow::Error::msg(ending.as_str())));
         }
         let Author::Proxy(encoding) = self.author else { return None };
-        Some(Ok(Frame::data(ending.status()?.to_watch_event(encoding).into())))
+        let (event, tenant) = (ending.status()?.to_watch_event(encoding), self.exchange.tenant.as_ref()?);
+        Some(Ok(Frame::data(tenant.budget.hold(event))))
     }
 }
 
-impl<T> http_body::Body for Guarded<T> {
+impl http_body::Body for Guarded {
     type Data = Bytes;
     type Error = anyhow::Error;
 

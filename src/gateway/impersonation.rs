@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
-
 use super::exchange::Exchange;
 use crate::{
     access::Access,
@@ -14,6 +12,21 @@ use crate::{
 
 /// The first release that has constrained impersonation on by default.
 const CONSTRAINED_SINCE: u32 = 36;
+
+/// Why a hop cannot be made.
+enum Obstacle {
+    /// The holder lacks a right, which the status names.
+    Denied(Status),
+    /// It cannot be decided now.
+    Undecided(Status),
+}
+
+impl From<Obstacle> for Status {
+    fn from(obstacle: Obstacle) -> Self {
+        let (Obstacle::Denied(status) | Obstacle::Undecided(status)) = obstacle;
+        status
+    }
+}
 
 pub(super) struct Impersonator<'a> {
     pub access: &'a Access,
@@ -34,8 +47,8 @@ impl Impersonator<'_> {
         let mut identity = caller.clone();
         for (index, asked) in hops.iter().enumerate() {
             // A constrained right covers only the actions that it names, and impersonating is never one of them.
-            let is_last = index + 1 == hops.len();
-            let way = if is_last { self.any_way(&identity, asked).await } else { self.plain(&identity, asked).await }?;
+            let action = (index + 1 == hops.len()).then_some(self.request);
+            let way = self.way(&identity, asked, action).await?;
             exchange.rests_on(&identity, way.needs);
             identity = Arc::new(way.target);
             exchange.impersonating(identity.clone(), tenants::name_of(&self.config.load(), &identity));
@@ -53,11 +66,11 @@ impl Impersonator<'_> {
         last: &Impersonation,
         reached: &Identity,
     ) -> Result<Vec<Attributes>, Status> {
-        let obstacle = match self.any_way(caller, last).await {
+        let obstacle = match self.way(caller, last, Some(self.request)).await {
             Ok(way) if way.target == *reached => return Ok(way.needs),
             Ok(_) => "its own right would give it other groups".to_owned(),
-            Err(status) if status.code == StatusCode::FORBIDDEN => status.message,
-            Err(status) => return Err(status),
+            Err(Obstacle::Denied(status)) => status.message,
+            Err(Obstacle::Undecided(status)) => return Err(status),
         };
         Err(Status::unforwardable(format!(
             "this proxy sends requests on with your own token (forwarding: token), and the API server takes only one \
@@ -67,50 +80,52 @@ impl Impersonator<'_> {
         )))
     }
 
-    /// Returns the way in which `holder` may make the request as the user that it has `asked` for.
-    async fn any_way(&self, holder: &Arc<Identity>, asked: &Impersonation) -> Result<Impersonation, Status> {
+    /// Returns the way in which `holder` may be the user that it has `asked` for: by a constrained right to do
+    /// `action` as that user, or by the verb `impersonate`.
+    async fn way(
+        &self,
+        holder: &Arc<Identity>,
+        asked: &Impersonation,
+        action: Option<&Attributes>,
+    ) -> Result<Impersonation, Obstacle> {
         let by_rbac = |way: &Impersonation| way.needs.iter().all(|need| self.access.rbac_allows(holder, need));
-        let mut constrained = asked.constrained(holder, self.request);
+        let (yes_is_final, rbac_allows) = (self.access.rbacs_yes_is_final(), by_rbac(asked));
+        let mut constrained = action.map(|action| asked.constrained(holder, action)).unwrap_or_default();
         // Where the old verb is sure to do, the others matter only if they make a node a member of its group.
-        if by_rbac(asked) {
+        if rbac_allows {
             constrained.retain(|way| way.target != asked.target && by_rbac(way));
         }
-        if !constrained.is_empty() && self.access.server_is_at_least(CONSTRAINED_SINCE).await? {
+        if rbac_allows && yes_is_final && constrained.is_empty() {
+            return Ok(asked.clone());
+        }
+        if !constrained.is_empty()
+            && self.access.server_is_at_least(CONSTRAINED_SINCE).await.map_err(Obstacle::Undecided)?
+        {
             for way in constrained {
-                if self.first_refused(holder, &way).await?.is_none() {
-                    return Ok(way);
+                match self.check(holder, &way).await {
+                    Err(Obstacle::Denied(_)) => {}
+                    outcome => return outcome.map(|()| way),
                 }
             }
         }
-        self.plain(holder, asked).await
+        self.check(holder, asked).await.map(|()| asked.clone())
     }
 
-    /// By the verb `impersonate` alone.
-    async fn plain(&self, holder: &Arc<Identity>, asked: &Impersonation) -> Result<Impersonation, Status> {
-        match self.first_refused(holder, asked).await? {
-            Some(need) => Err(Status::forbidden(holder.user(), need, None)),
-            None => Ok(asked.clone()),
-        }
-    }
-
-    async fn first_refused<'w>(
-        &self,
-        holder: &Arc<Identity>,
-        way: &'w Impersonation,
-    ) -> Result<Option<&'w Attributes>, Status> {
+    /// With whatever reviews it takes.
+    async fn check(&self, holder: &Arc<Identity>, way: &Impersonation) -> Result<(), Obstacle> {
         for need in &way.needs {
             let asking = Box::pin(self.access.allows(holder, need));
             let allowed = if self.access.rbac_allows(holder, need) {
-                asking.await?
+                asking.await
             } else {
                 // This takes a review, which the holder must pay for itself.
-                let tenant = self.tenants.admit(&self.config.load(), holder)?;
-                tenant.on_proxys_account(asking).await?
+                let tenant = self.tenants.admit(&self.config.load(), holder).map_err(Obstacle::Undecided)?;
+                tenant.on_proxys_account(asking).await
             };
-            if !allowed {
-                return Ok(Some(need));
+            if !allowed.map_err(Obstacle::Undecided)? {
+                return Err(Obstacle::Denied(Status::forbidden(holder.user(), need, None)));
             }
         }
-        Ok(None)
+        Ok(())
     }
 }

@@ -4,7 +4,9 @@ mod anonymous;
 mod exchange;
 mod guarded;
 mod impersonation;
+mod refusal;
 mod supervisor;
+mod upload;
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,7 +30,7 @@ use crate::{
     },
     audit::AuditLog,
     authn::{Authenticator, Session},
-    call::{Call, Holdings, Route, Why},
+    call::{Call, Route, Why},
     config::{Forwarding, SharedConfig},
     feed::Feeds,
     forward::Forwarder,
@@ -120,7 +122,7 @@ impl Gateway {
         let outcome = async {
             if Anonymous::takes(&parts, path, &peer) {
                 exchange.holdings.route = Route::Forwarded(Why::Anonymous);
-                return Box::pin(self.anonymous.pass_on(&parts, target, peer.address, audit_id)).await;
+                return Box::pin(self.anonymous.pass_on(&parts, target, &peer, audit_id)).await;
             }
             let session = self.authenticator.authenticate(&parts.headers, &peer).await?;
             let callers_tenant = tenants::name_of(&self.config.load(), &session.identity);
@@ -133,7 +135,10 @@ impl Gateway {
             exchange.tenant = Some(tenant.clone());
             let (parts, query, info, peer) = (&parts, &query, info.as_ref(), &peer);
             let call = Call { parts, target, query, info, identity, mandate, tenant, peer, audit_id };
-            let answer = self.dispatch(&call, path, body, &mut exchange.holdings).await;
+            if call.is_stream() {
+                exchange.lease_impersonation();
+            }
+            let answer = self.dispatch(&call, path, body, &mut exchange).await;
             if call.mandate.token_is_in_doubt() {
                 Box::pin(self.authenticator.check_doubted_token(&session, peer.address)).await?;
             }
@@ -143,8 +148,15 @@ impl Gateway {
             }
             Ok(response)
         };
-        let outcome = outcome.instrument(span.clone()).await;
-        span.in_scope(|| exchange.finish(outcome))
+        let response = match outcome.instrument(span.clone()).await {
+            Ok(response) => response,
+            Err(status) => {
+                exchange.refused(&status);
+                let tenant = exchange.identity().map(|identity| self.tenants.budget_of(&self.config.load(), identity));
+                Box::pin(refusal::response(&status, tenant, &peer)).await
+            }
+        };
+        span.in_scope(|| exchange.finish(response))
     }
 
     // The futures are boxed one by one, so that a request holds only the state of its own branch.
@@ -153,8 +165,9 @@ impl Gateway {
         call: &Call<'_>,
         path: &str,
         body: Body,
-        holdings: &mut Holdings,
+        exchange: &mut Exchange,
     ) -> Result<Response<Body>, Status> {
+        let holdings = &mut exchange.holdings;
         if !path.starts_with('/') || call.parts.method == http::Method::CONNECT {
             return Err(Status::bad_request("the request's target must be a path"));
         }
@@ -178,7 +191,9 @@ impl Gateway {
             tracing::Span::current().record("plan", "forward: not_a_read");
             Why::NotARead
         };
-        Box::pin(self.forwarder.forward(call, body, why, holdings)).await
+        self.forwarder.admit(call, why, holdings).await?;
+        let body = if call.is_stream() { exchange.supervise_upload(body) } else { body };
+        Box::pin(self.forwarder.forward(call, body, &mut exchange.holdings)).await
     }
 
     /// Whose request it is after any impersonation, and how the API server is to be told.

@@ -1,4 +1,4 @@
-//! Looks at every open response once a second, for what the response cannot notice by itself:
+//! Looks at every open response and upload once a second, for what the response cannot notice by itself:
 //! a credential that has lapsed, its timeout, a client that has stopped reading, and the proxy's shutdown.
 
 use std::{

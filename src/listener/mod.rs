@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 pub use descriptors::make_room_for;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
@@ -43,13 +44,17 @@ use self::{
 use crate::{
     api::{Body, empty_body},
     metrics::Metrics,
-    stream::Task,
+    stream::{Budget, Task},
 };
 
 /// An informer-heavy client keeps all of its watches on one connection.
 const MAX_STREAMS: u32 = 2000;
 /// What a stalled stream can pin, beside one chunk.
 const SEND_BUFFER: usize = 128 * 1024;
+/// For the unread answers of one connection that no tenant pays for: about 180 plain refusals.
+const ALLOWANCE_BYTES: usize = 128 * 1024;
+/// A burst's answers are all made before the connection sends any. In this many turns it can send `MAX_STREAMS` of them.
+const ALLOWANCE_TURNS: usize = 16;
 /// Finds clients that vanished without closing, as client-go does for servers.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -67,13 +72,28 @@ pub struct Peer {
     authenticated: OnceLock<()>,
     /// What the handler remembers about this connection.
     state: OnceLock<Box<dyn Any + Send + Sync>>,
+    /// What is used of `ALLOWANCE_BYTES`. Most connections never need it.
+    allowance: OnceLock<Arc<Budget>>,
     /// Held here so that a tunnel, which outlives its HTTP connection, still counts as one.
     seat: Option<Seat>,
 }
 
 impl Peer {
     pub fn new(id: u64, address: IpAddr) -> Self {
-        Self { id, address, certificate: None, authenticated: OnceLock::new(), state: OnceLock::new(), seat: None }
+        let (authenticated, state, allowance) = Default::default();
+        Self { id, address, certificate: None, authenticated, state, allowance, seat: None }
+    }
+
+    /// Charges an answer to the connection until it is sent. `None` if the client has left too many unread.
+    pub async fn hold(&self, answer: impl AsRef<[u8]> + Send + 'static) -> Option<Bytes> {
+        let allowance = self.allowance.get_or_init(Arc::default);
+        for _ in 0..ALLOWANCE_TURNS {
+            if allowance.used() + answer.as_ref().len() <= ALLOWANCE_BYTES {
+                return Some(allowance.hold(answer));
+            }
+            tokio::task::yield_now().await;
+        }
+        None
     }
 
     /// For each request whose credential is valid. The result is to be kept until its response has ended.

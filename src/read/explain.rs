@@ -106,6 +106,9 @@ impl Reader {
         call.tenant.budget.take_turn().await;
         let access = self.access.explain(&Question::new(call.identity.clone(), kind.clone(), "", None)).await?;
         let uncached = self.lasting_obstacle(&kind).and_then(|obstacle| obstacle.lasting().ok());
+        // These can wait, so they come before the report, whose tree is large.
+        let list = self.prospect(call, &kind, "list", "").await?.describe();
+        let watch = self.prospect(call, &kind, "watch", "").await?.describe();
         let report = json!({
             "identity": call.identity,
             "tenant": call.tenant.name,
@@ -115,10 +118,7 @@ impl Reader {
             "cached": uncached.is_none(),
             "notCachedBecause": uncached,
             "access": access,
-            "clusterWide": {
-                "list": self.prospect(call, &kind, "list", "").await?.describe(),
-                "watch": self.prospect(call, &kind, "watch", "").await?.describe(),
-            },
+            "clusterWide": {"list": list, "watch": watch},
         });
         holdings.route = Route::Local;
         Ok(json_response(StatusCode::OK, full_body(call.tenant.budget.hold(format!("{report}\n")))))

@@ -4,7 +4,11 @@ use crate::{
     api::{Attributes, Status},
     feed::NoFeed,
     rbac::Share,
+    shorten,
 };
+
+/// Leaves room in a message for the words around it.
+const MAX_GAP_BYTES: usize = 1024;
 
 pub(super) struct Unmergeable {
     /// The `reason` label of the metric.
@@ -14,8 +18,8 @@ pub(super) struct Unmergeable {
 
 impl Unmergeable {
     pub fn list_only(user: &str, request: &Attributes, gap: &Share) -> Self {
-        let why =
-            format!("you may list but not watch {}, so this watch would miss changes to your list", gap.to_json());
+        let gap = shorten::json(gap, MAX_GAP_BYTES);
+        let why = format!("you may list but not watch {gap}, so this watch would miss changes to your list");
         Self { reason: "list_only", status: Status::forbidden(user, request, Some(&why)) }
     }
 

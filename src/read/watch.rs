@@ -44,7 +44,8 @@ pub(super) async fn answer(
         // The server reports this inside the stream.
         Err(Setback::FutureRevision(status)) if switching.is_none() => {
             let response = read.response(Route::Memory, &Presentation::default(), holdings);
-            return Ok(response.map(|_| full_body(status.to_watch_event(read.kind.encoding))));
+            let event = read.call.tenant.budget.hold(status.to_watch_event(read.kind.encoding));
+            return Ok(response.map(|_| full_body(event)));
         }
         outcome => outcome?,
     };

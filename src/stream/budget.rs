@@ -23,6 +23,8 @@ use crate::{
     rate::RateLimit,
 };
 
+/// What a connection keeps beside the bytes of a piece: its place in the queue, and after the last one the stream.
+const PIECE_BYTES: usize = 512;
 /// How many of a tenant's long computations may be waiting for a thread at once.
 const TURNS: usize = 2;
 /// Microseconds of the API server's CPU, a second and at once, for what the proxy reads as itself to be quicker.
@@ -75,6 +77,11 @@ impl Budget {
         self.used() > self.limit()
     }
 
+    /// Whether half of it would still be free. What a tenant can do without must not cost it its other responses.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.used() + bytes <= self.limit() / 2
+    }
+
     pub fn check(&self) -> Result<(), Status> {
         let advice = "your tenant's unread responses fill its limits.bufferedBytes; read or close them";
         if self.is_exceeded() { Err(Status::too_many_requests("buffered_bytes", advice)) } else { Ok(()) }
@@ -91,7 +98,7 @@ impl Budget {
                 self.bytes.as_ref()
             }
         }
-        Bytes::from_owner(Held { _charge: Charge::of(self.clone(), bytes.as_ref().len()), bytes })
+        Bytes::from_owner(Held { _charge: Charge::of(self.clone(), PIECE_BYTES + bytes.as_ref().len()), bytes })
     }
 
     /// Whether the budget is kept. If not, `control` is woken when it is.

@@ -10,5 +10,5 @@ mod listener_limits;
 mod load;
 mod network;
 mod old_versions;
-mod raw;
+pub mod raw;
 mod rotation;

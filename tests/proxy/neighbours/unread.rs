@@ -1,11 +1,12 @@
 //! What a tenant's responses hold counts against that tenant until it is read.
 
 use anyhow::{Context, Result, bail, ensure};
+use http_body::Body;
 use serde_json::json;
-use testbed::{Proxy, Reply, eventually};
+use testbed::{Client, ControlPlane, Proxy, Reply, Request, eventually};
 
 use super::blobs::{Blobs, list_from};
-use crate::scene::{elements, names};
+use crate::scene::{CONFIG_MAPS, elements, expect_status, names};
 use crate::tenants::support::{Team, await_metric, await_status, expect_retry};
 
 const BUDGET: u64 = 1 << 20;
@@ -92,6 +93,57 @@ async fn small_unread_lists_stay_within_the_budget() -> Result<()> {
 #[tokio::test]
 async fn small_unread_forwarded_objects_stay_within_the_budget() -> Result<()> {
     leave_unread(1, 30_000, |blobs, name| format!("{}/{name}", blobs.bulk.of(&blobs.greedy))).await
+}
+
+#[tokio::test]
+async fn unread_self_reviews_count_against_their_tenant() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let team = Team::onboard(cluster).await?;
+    let proxy = crate::proxy().config(&json!({"tenants": [team.entry(json!({}))]}).to_string()).start(cluster).await?;
+    let (client, name) = (team.client(&proxy).with_window(WINDOW), "n".repeat(100_000));
+    let review = json!({"spec": {"resourceAttributes": {"verb": "list", "resource": "configmaps", "name": name}}});
+    let unread = client.post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).stream().await?;
+    assert!(buffered_bytes(&proxy, &team).await? > 100_000);
+    assert_eq!(Reply::read(unread).await?.json()?["spec"], review["spec"]);
+    await_nothing_buffered(&proxy, &team).await
+}
+
+/// Leaves refusals with this `code` unread until one comes without a body. Returns the client and what it has not read.
+async fn leave_refusals_unread(client: &Client, code: u16, ask: fn(&Client) -> Request) -> Result<impl Sized + use<>> {
+    let (client, mut unread) = (client.with_window(1), Vec::new());
+    while unread.len() < 1000 {
+        let response = ask(&client).stream().await?;
+        if response.status() == code && response.body().is_end_stream() {
+            ensure!(code != 429 || response.headers().contains_key("retry-after"), "{response:?}");
+            return Ok((client, unread));
+        }
+        unread.push(response);
+    }
+    bail!("every refusal with {code} is kept")
+}
+
+#[tokio::test]
+async fn unread_refusals_are_short_and_charged_and_then_lose_their_body() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (greedy, quiet) = Team::pair(cluster).await?;
+    let limits = json!({"limits": {"bufferedBytes": "64Ki", "requestsPerSecond": 1, "burst": 1}});
+    let proxy = crate::proxy().config(&json!({"tenants": [greedy.entry(limits)]}).to_string()).start(cluster).await?;
+    let (client, stranger) = (greedy.client(&proxy), proxy.client("unknown"));
+
+    let before_admission = |client: &Client| client.get(CONFIG_MAPS).header("impersonate-group", "g");
+    for (code, ask) in [(400, before_admission as fn(&Client) -> Request), (429, |client| client.get("/api"))] {
+        let unread = leave_refusals_unread(&client, code, ask).await?;
+        assert!((16 << 10..=64 << 10).contains(&buffered_bytes(&proxy, &greedy).await?));
+        expect_status(&before_admission(&client.on_new_connection()).send().await?, 400)?;
+        drop(unread);
+        await_nothing_buffered(&proxy, &greedy).await?;
+    }
+
+    let _unread = leave_refusals_unread(&stranger, 401, |client| client.get(CONFIG_MAPS)).await?;
+    expect_status(&stranger.on_new_connection().get(CONFIG_MAPS).send().await?, 401)?;
+    let reply = quiet.client(&proxy).get(CONFIG_MAPS).header("impersonate-user", "n".repeat(10_000)).send().await?;
+    assert!(expect_status(&reply, 403)?.contains("cannot impersonate") && reply.body.len() < 3000, "{reply}");
+    Ok(())
 }
 
 /// Reads a list of 8 large Blobs only after they have left the cache and its history.

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Proxy, Rule, Signal, eventually};
+use testbed::{ControlPlane, Proxy, Reply, Rule, Signal, eventually};
 
 use super::support::{CONFIG_MAPS, Team, expect_end, follow, reloading, resume, revision, text};
 
@@ -20,6 +20,16 @@ pub async fn logged(proxy: &Proxy, id: Option<&str>, stage: &str) -> Result<Valu
         let log = fs::read_to_string(proxy.dir().join(LOG))?;
         let events = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
         events.into_iter().find(|event| event["auditID"] == id && event["stage"] == stage).context("not logged")
+    })
+    .await
+}
+
+/// The debug log must name the plan beside the response's audit ID.
+async fn expect_plan(proxy: &Proxy, reply: &Reply, plan: &str) -> Result<()> {
+    let id = reply.header("audit-id").context("the response has no Audit-ID")?;
+    let (id, plan) = (format!("audit_id={id:?}"), format!("plan={plan}"));
+    eventually(&format!("a line with {id} and {plan}"), || async {
+        proxy.logs().lines().find(|line| line.contains(&id) && line.contains(&plan)).map(drop).context("not logged")
     })
     .await
 }
@@ -58,7 +68,8 @@ async fn read_from_memory_is_logged_with_its_caller_identity_and_scope() -> Resu
     assert_eq!(scope, json!({"namespaces": {&team.namespace: "*"}}));
     let time = |field: &str| text(&event[field]).parse::<jiff::Timestamp>();
     assert!(time("requestReceivedTimestamp")? <= time("stageTimestamp")?);
-    Ok(())
+    assert_eq!(event["annotations"].get("tenantmux/forwarded-because"), None);
+    expect_plan(&proxy, &reply, "list: [").await
 }
 
 #[tokio::test]
@@ -80,6 +91,13 @@ async fn forwarded_request_shares_its_id_with_the_cluster_and_no_secret_is_logge
     assert_eq!((&own["verb"], &own["responseStatus"]["code"]), (&json!("create"), &json!(201)));
     assert_eq!(clusters["impersonatedUser"]["username"], own["user"]["username"]);
     assert_eq!(clusters["requestURI"], own["requestURI"]);
+    assert_eq!(own["annotations"]["tenantmux/forwarded-because"], "not_a_read");
+    expect_plan(&proxy, &reply, r#""forward: not_a_read""#).await?;
+
+    let denied = client.get("/api/v1/namespaces/default/configmaps").send().await?;
+    let event = logged(&proxy, denied.header("audit-id"), "ResponseComplete").await?;
+    assert_eq!(event["annotations"]["tenantmux/forwarded-because"], "not_allowed");
+    expect_plan(&proxy, &denied, "forward: not_allowed").await?;
 
     assert!(client.get(&format!("{CONFIG_MAPS}?resourceVersion=0")).send().await?.ok()?.text().contains("first"));
     let refused = proxy.client(WRONG_TOKEN).get(CONFIG_MAPS).send().await?;

@@ -16,5 +16,6 @@ mod reload;
 mod stored_tokens;
 mod streams;
 pub mod support;
+mod uploads;
 mod views;
 pub mod webhook;

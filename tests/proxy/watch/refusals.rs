@@ -18,7 +18,9 @@ async fn refusals_are_counted_by_tenant_type_and_reason() -> Result<()> {
     for namespace in [a, b] {
         scene.let_alice_read(namespace, &["secrets", "services"]).await?;
     }
-    cluster.grant(bob, Some(a), &[Rule::new(&["list"], &["configmaps"])]).await?;
+    let names: Vec<_> = (0..500).map(|number| format!("listed-{number}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    cluster.grant(bob, Some(a), &[Rule::new(&["list"], &["configmaps"]).names(&names)]).await?;
     let own = cluster.service_account(a, "proxy").await?;
     let rights = [
         Rule::read(&["*.rbac.authorization.k8s.io", "*.apiregistration.k8s.io", "namespaces", "configmaps"]),
@@ -36,7 +38,7 @@ async fn refusals_are_counted_by_tenant_type_and_reason() -> Result<()> {
     for (account, collection, [tenant, resource, reason], words) in [
         (alice, "/api/v1/services", ["shop", "services", "proxy_rights"], "may not read it"),
         (alice, SECRETS, ["shop", "secrets", "proxy_rights"], "may not read it"),
-        (bob, CONFIG_MAPS, ["other", "configmaps", "list_only"], "may list but not watch"),
+        (bob, CONFIG_MAPS, ["other", "configmaps", "list_only"], r#""shortened":true}, so this watch would miss"#),
     ] {
         let client = proxy.client(&account.token);
         let revision = crate::scene::revision(&client.get(collection).json().await?)?;
