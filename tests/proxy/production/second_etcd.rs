@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use testbed::{Client, ControlPlane, Proxy, Watch, unique};
+use testbed::{Client, ControlPlane, Proxy, Rule, Watch, unique};
 
 use super::support::Scenarios;
 use crate::scene::{CONFIG_MAPS, expect_expiry, names, rbac_reaches, resume, revision, stream_list};
@@ -28,6 +28,7 @@ async fn a_type_in_an_etcd_that_is_behind_or_ahead_is_served_correctly() -> Resu
         scenarios.run(&name("changed shares"), changed_shares_list_again(cluster, proxy)).await;
         scenarios.run(&name("an open watch"), open_watch_adopts_changes(cluster, proxy)).await;
         scenarios.run(&name("freshness"), lists_are_fresh(cluster, proxy)).await;
+        scenarios.run(&name("no feed"), administrator_needs_no_feed(cluster, &settled)).await;
         ensure!(leader.revision().await? > other.revision().await?, "the second etcd did not stay {place}");
     }
     scenarios.finish()
@@ -66,6 +67,28 @@ async fn lists_lead_to_watches(cluster: &ControlPlane, proxy: &Proxy) -> Result<
         }
         let (_, mut watch) = stream_list(&client, CONFIG_MAPS).await?;
         team.expect_delivery(cluster, &mut watch).await.context("after a streaming list")?;
+    }
+    Ok(())
+}
+
+/// The second proxy may not read ConfigMaps, and so cannot tell where they are.
+async fn administrator_needs_no_feed(cluster: &ControlPlane, team: &Team) -> Result<()> {
+    let blind = cluster.service_account(&team.namespace, "proxy").await?;
+    let rights = [
+        Rule::read(&["*.rbac.authorization.k8s.io", "*.apiregistration.k8s.io", "*.apiextensions.k8s.io"]),
+        Rule::new(
+            &["create", "impersonate"],
+            &["*.authentication.k8s.io", "*.authorization.k8s.io", "users", "groups"],
+        ),
+    ];
+    cluster.grant(&blind, None, &rights).await?;
+    let forwarding = || crate::proxy().config("resources: {configmaps: {cache: forward}}");
+    for builder in [forwarding(), forwarding().token(&blind.token)] {
+        let proxy = builder.start(cluster).await?;
+        for query in ["", "?resourceVersion=0"] {
+            let mut watch = list_and_watch(&proxy.client(cluster.admin_token()), query).await?;
+            team.expect_delivery(cluster, &mut watch).await.with_context(|| format!("after a list {query:?}"))?;
+        }
     }
     Ok(())
 }
