@@ -29,6 +29,7 @@ cache:
 authorization:
   confirm: false             # true: the API server confirms each local "yes"
   stalenessBound: 10s        # with RBAC older than this, reads from memory get 503
+  maxEntriesPerNamespace: 20000   # rules, names and subjects; past it, the largest Roles and RoleBindings are left out
 
 authentication:
   audience: tenantmux        # of tokens from `tenantmux kubeconfig --proxy-only`

@@ -9,7 +9,7 @@ use super::{
     grant::{Basis, Grant, Terms, Viewed},
     question::{Elsewhere, Question},
     reviews::requests_for,
-    views::{Standing, View, Views},
+    views::{Snapshot, Standing, View, Views},
     world::World,
 };
 use crate::{
@@ -134,8 +134,19 @@ impl Access {
         Ok(Arc::ptr_eq(&self.world(), &gettable.world))
     }
 
-    /// The kept view. Only the first to ask computes it, on its own task.
-    pub(super) fn standing(&self, question: &Question) -> Result<Arc<Standing>, Status> {
+    /// The kept view, and what it is now.
+    pub(super) fn current_view(&self, question: &Question) -> Result<(Arc<Standing>, Arc<Snapshot>), Status> {
+        loop {
+            let standing = self.standing(question)?;
+            let now = standing.now();
+            if !now.is_abandoned {
+                return Ok((standing, now));
+            }
+        }
+    }
+
+    /// Only the first to ask computes it, on its own task.
+    fn standing(&self, question: &Question) -> Result<Arc<Standing>, Status> {
         if let Some(standing) = self.views.find(question) {
             return Ok(standing);
         }
@@ -157,8 +168,7 @@ impl Access {
         let world = self.world();
         let (identity, request) = (question.identity.clone(), question.attributes(verb));
         let is_refused = |view: &View| view.share(verb).is_empty() && !view.answers_empty;
-        let mut standing = self.standing(&question)?;
-        let mut granted = standing.now();
+        let (mut standing, mut granted) = self.current_view(&question)?;
         if is_refused(&granted.view) && granted.settings.narrowing.is_none() {
             return Ok(None);
         }
@@ -166,8 +176,7 @@ impl Access {
         let is_guess;
         (question.elsewhere, is_guess) = self.reviews.elsewhere(&world, &question).await?;
         if question.elsewhere != Elsewhere::default() {
-            standing = self.standing(&question)?;
-            granted = standing.now();
+            (standing, granted) = self.current_view(&question)?;
         }
         let (narrowing, granted) = (&granted.settings.narrowing, granted.view.clone());
         let served = self.reviews.confirmed(&world, &question, &granted).await?;

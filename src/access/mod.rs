@@ -1,16 +1,18 @@
 //! Who may read what: keeps the RBAC index fed, issues scopes, and tells the streams whose scope has changed.
 //!
 //! A request goes through `decide` to a `grant`, and a stream then holds a lease. A change comes from `sync` and goes
-//! through `apply` to the `world`, the `views` and the `leases`. `resume` judges watches that come back.
+//! through `intake` and `apply` to the `world`, the `views` and the `leases`. `resume` judges watches that come back.
 
 mod apply;
 mod authorizers;
 mod cadence;
 mod canary;
 mod decide;
+mod effort;
 mod explain;
 mod grant;
 mod health;
+mod intake;
 mod leases;
 mod other_etcds;
 mod outage;
@@ -47,6 +49,7 @@ pub use streams::LeaseGuard;
 use self::{
     canary::Canary,
     health::Health,
+    intake::Intake,
     leases::Leases,
     pulse::Pulse,
     resume::{Ledger, Timeline, Unsettled},
@@ -72,7 +75,7 @@ pub struct Access {
     world: ArcSwap<World>,
     views: Views,
     /// Held while the next world is built. Taken before `state`.
-    writer: Mutex<()>,
+    intake: Mutex<Intake>,
     /// One lock, so that a new view or lease misses no change.
     state: Mutex<State>,
     ledger: Ledger,
@@ -113,8 +116,8 @@ impl Access {
             views: Views::new(metrics.clone()),
             metrics,
             tasks: tasks.clone(),
+            intake: Mutex::new(Intake::new(config.authorization.max_entries_per_namespace)),
             world: ArcSwap::from_pointee(World::new(config)),
-            writer: Mutex::default(),
             state: Mutex::default(),
             pulse: pulse.clone(),
             ledger: Ledger::default(),

@@ -135,7 +135,7 @@ impl Access {
             return Err(authorizer_failed());
         }
         question.elsewhere = elsewhere;
-        let granted = self.standing(&question)?.now();
+        let (_, granted) = self.current_view(&question)?;
         Ok((self.reviews.confirmed(&world, &question, &granted.view).await?, is_guess))
     }
 }

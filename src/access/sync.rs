@@ -15,7 +15,6 @@ use super::{Access, cadence::SLOW_PROBE};
 use crate::{
     api::{Status, TypeKey},
     feed::{Feed, Object, Observer, ResourceType},
-    rbac::Entry,
 };
 
 /// The revisions of the first are "the cluster's".
@@ -39,24 +38,14 @@ struct Indexer {
 }
 
 impl Observer for Indexer {
-    fn changed(&self, changes: &[(&Object, bool)], revision: u64) {
+    fn changed(&self, changes: &[(&Arc<Object>, bool)], revision: u64) {
         let Some(access) = self.access.upgrade() else { return };
-        let entries = changes.iter().map(|(object, exists)| {
-            let (namespace, name) = (object.namespace(), object.name());
-            let entry = exists.then(|| Entry::parse(self.are_roles, namespace, name, object.bytes())).transpose();
-            let entry = entry.unwrap_or_else(|error| {
-                tracing::error!(object = ?object.key(), %error, "an unreadable RBAC object grants nothing");
-                None
-            });
-            (namespace, name, entry.unwrap_or(Entry::absent(self.are_roles)))
-        });
-        let entries: Vec<_> = entries.collect();
         let revision = access.shares_revisions(self.feed).then_some(revision);
         access.revision.fetch_max(revision.unwrap_or(0), Relaxed);
         // A list's revision says nothing about when its differences came about.
         let is_live = access.rbac_feeds().get(self.feed).is_some_and(|feed| feed.stats().down_for.is_none());
         let made_after = access.health.moment_before(self.feed, revision.filter(|_| is_live));
-        access.change_rbac(entries, revision.unwrap_or(access.revision()), made_after);
+        access.change_rbac(changes, self.are_roles, revision.unwrap_or(access.revision()), made_after);
     }
 
     fn listed(&self, revision: u64, restored: bool) {

@@ -50,23 +50,27 @@ impl Cache {
 pub struct Authorization {
     pub confirm: bool,
     pub staleness_bound: Duration,
+    pub max_entries_per_namespace: usize,
 }
 
 impl Default for Authorization {
     fn default() -> Self {
-        Self { confirm: false, staleness_bound: Duration::from_secs(10) }
+        Self { confirm: false, staleness_bound: Duration::from_secs(10), max_entries_per_namespace: 20_000 }
     }
 }
 
 impl Authorization {
     pub(super) fn read(node: &Node) -> Result<Self, ConfigError> {
-        let fields = node.fields(&["confirm", "stalenessBound"])?;
+        let fields = node.fields(&["confirm", "stalenessBound", "maxEntriesPerNamespace"])?;
         // The upper end keeps a reload from switching the bound off in effect.
         let staleness_bound = |node: &Node| node.duration(Duration::from_secs(2)..=Duration::from_mins(5));
         let default = Self::default();
         Ok(Self {
             confirm: fields.optional("confirm", Node::boolean)?.unwrap_or(default.confirm),
             staleness_bound: fields.optional("stalenessBound", staleness_bound)?.unwrap_or(default.staleness_bound),
+            max_entries_per_namespace: fields
+                .optional("maxEntriesPerNamespace", Node::count)?
+                .unwrap_or(default.max_entries_per_namespace),
         })
     }
 }

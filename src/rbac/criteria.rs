@@ -6,13 +6,12 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Serialize, Serializer};
 
-use super::{grants::Grants, index::Index, names::Names, share::Share};
+use super::{grants::Grants, index::Index, names::Names, role::VIEW_VERB, share::Share};
 use crate::{
     api::{Attributes, Identity, LabelSelector, TypeKey},
     config::NamespacePatterns,
 };
 
-pub const VIEW_VERB: &str = "tenantmux:view";
 pub static CLAIMS: LazyLock<TypeKey> = LazyLock::new(|| TypeKey::new("", "v1", "persistentvolumeclaims"));
 const LABELS: &str = "labels:";
 const CLAIMED: &str = "claimed";

@@ -21,6 +21,7 @@ pub struct Grants<'a> {
     by_role: HashMap<(&'a str, &'static str), Names>,
     /// By the address of a subject's bindings, a verb and a namespace.
     by_subject: HashMap<(usize, &'static str, Box<str>), Names>,
+    steps: usize,
 }
 
 /// The roles whose names have been added in each namespace. A role of many names can be bound there many times.
@@ -29,14 +30,21 @@ struct Merged<'a>(HashSet<(&'a str, &'a str)>);
 
 impl<'a> Merged<'a> {
     /// Whether the `names` that `binding` opens are still to be added.
-    fn lacks(&mut self, binding: &'a Binding, names: &Names) -> bool {
-        *names == Names::All || (!names.is_empty() && self.0.insert((&binding.namespace, &binding.role)))
+    fn lacks(&mut self, binding: &'a Binding, names: &Names, steps: &mut usize) -> bool {
+        let lacks = *names == Names::All || (!names.is_empty() && self.0.insert((&binding.namespace, &binding.role)));
+        *steps += 1 + if lacks { names.listed() } else { 0 };
+        lacks
     }
 }
 
 impl<'a> Grants<'a> {
     pub fn new(index: &'a Index, kind: &'a TypeKey, namespaced: bool) -> Self {
-        Self { index, kind, namespaced, by_role: HashMap::new(), by_subject: HashMap::new() }
+        Self { index, kind, namespaced, by_role: HashMap::new(), by_subject: HashMap::new(), steps: 0 }
+    }
+
+    /// The bindings, rules and names that it has handled since the last call.
+    pub fn take_steps(&mut self) -> usize {
+        std::mem::take(&mut self.steps)
     }
 
     /// What `identity` may read with `verb`, through its bindings in the namespaces that are `wanted` and cluster-wide.
@@ -48,7 +56,7 @@ impl<'a> Grants<'a> {
             let mut merged = Merged::default();
             for binding in all.filter(|binding| !binding.namespace.is_empty() && wanted(&binding.namespace)) {
                 match self.of_binding(binding, verb) {
-                    names if !merged.lacks(binding, &names) => {}
+                    names if !merged.lacks(binding, &names, &mut self.steps) => {}
                     names if self.namespaced => namespaces.entry(binding.namespace.clone()).or_default().add(&names),
                     names => everywhere.add(&names),
                 }
@@ -69,13 +77,15 @@ impl<'a> Grants<'a> {
                 let (mut names, mut merged) = (Names::default(), Merged::default());
                 for binding in placed_in(bindings, namespace) {
                     let more = self.of_binding(binding, verb);
-                    if merged.lacks(binding, &more) {
+                    if merged.lacks(binding, &more, &mut self.steps) {
                         names.add(&more);
                     }
                 }
                 self.by_subject.insert(key.clone(), names);
             }
-            all.add(&self.by_subject[&key]);
+            let names = &self.by_subject[&key];
+            self.steps += names.listed();
+            all.add(names);
         }
         all
     }
@@ -99,7 +109,11 @@ impl<'a> Grants<'a> {
     }
 
     fn of_role(&mut self, binding: &'a Binding, verb: &'static str) -> Names {
-        let opened = || self.index.role(&binding.role).opens(verb, self.kind);
+        let opened = || {
+            let role = self.index.role(&binding.role);
+            self.steps += role.steps_for(self.kind);
+            role.opens(verb, self.kind)
+        };
         self.by_role.entry((&binding.role, verb)).or_insert_with(opened).clone()
     }
 }

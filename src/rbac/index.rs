@@ -9,9 +9,8 @@ use std::{
 
 use super::{
     marks::Marks,
-    names::Names,
     objects::{Binding, Entry, Subject},
-    role::{Role, Rule},
+    role::Role,
 };
 use crate::api::{Attributes, Identity, TypeKey};
 
@@ -50,9 +49,9 @@ impl Shift {
         Some(Self { namespace: namespace.into(), subjects, types: roles[0].reads_unlike(&roles[1]), roles })
     }
 
-    /// The names for which it may have changed the answer to requests like this one: those in just one of the sets.
-    pub fn names_for(&self, request: &Attributes) -> [Names; 2] {
-        self.roles.each_ref().map(|role| role.names_for(request))
+    /// Whether it may have changed the answer to `request`. It adds the rules that it looks at to `steps`.
+    pub fn bears_on(&self, request: &Attributes, steps: &mut usize) -> bool {
+        self.roles[0].allows(request, steps) != self.roles[1].allows(request, steps)
     }
 }
 
@@ -126,15 +125,6 @@ impl Index {
         self.roles.get(key).unwrap_or(&self.no_role)
     }
 
-    /// The rules that allow `request` for some name.
-    pub fn rules_for<'a>(&'a self, identity: &Identity, request: &Attributes) -> impl Iterator<Item = &'a Rule> {
-        // The index keeps no rules for paths, so the server is asked about them.
-        let everywhere = request.path().is_none().then_some("");
-        let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain(everywhere);
-        let bindings = places.flat_map(|place| self.bindings_of(identity).flat_map(move |all| placed_in(all, place)));
-        bindings.flat_map(|it| self.role(&it.role).rules_for(request.verb, &request.kind, &request.subresource))
-    }
-
     /// The names of the views of `kind` that ClusterRoleBindings give `identity`, valid or not.
     pub fn views_of<'a>(&'a self, identity: &Identity, kind: &TypeKey) -> impl Iterator<Item = &'a str> {
         let bindings = self.bindings_of(identity).flat_map(|all| placed_in(all, ""));
@@ -174,7 +164,30 @@ impl Index {
     }
 
     pub fn allows(&self, identity: &Identity, request: &Attributes) -> bool {
-        is_superuser(identity) || self.rules_for(identity, request).any(|rule| rule.covers(&request.name))
+        self.allows_counting(identity, request, &mut 0)
+    }
+
+    /// The same. It adds the bindings and rules that it looks at to `steps`.
+    pub fn allows_counting(&self, identity: &Identity, request: &Attributes, steps: &mut usize) -> bool {
+        // A role of many rules can be bound many times.
+        let mut seen = BTreeSet::new();
+        is_superuser(identity)
+            || self.bindings_for(identity, request).any(|binding| {
+                *steps += 1;
+                seen.insert(&binding.role) && self.role(&binding.role).allows(request, steps)
+            })
+    }
+
+    pub fn allows_some_name(&self, identity: &Identity, request: &Attributes) -> bool {
+        self.bindings_for(identity, request).any(|binding| self.role(&binding.role).allows_some_name(request))
+    }
+
+    /// Those of `identity` that hold where `request` is made.
+    fn bindings_for<'a>(&'a self, identity: &Identity, request: &Attributes) -> impl Iterator<Item = &'a Binding> {
+        // The index keeps no rules for paths, so the server is asked about them.
+        let everywhere = request.path().is_none().then_some("");
+        let places = Some(&*request.namespace).filter(|namespace| !namespace.is_empty()).into_iter().chain(everywhere);
+        places.flat_map(|place| self.bindings_of(identity).flat_map(move |all| placed_in(all, place)))
     }
 }
 

@@ -1,6 +1,8 @@
 //! Kubernetes RBAC as pure functions: no I/O, no clock, no locks.
 
+mod allowance;
 mod criteria;
+mod entries;
 mod grants;
 mod index;
 mod marks;
@@ -11,10 +13,13 @@ mod share;
 #[cfg(test)]
 mod tests;
 
-pub use criteria::{CLAIMS, Criteria, Criterion, VIEW_VERB};
+pub use allowance::{Allowance, Fate, Ruling};
+pub use criteria::{CLAIMS, Criteria, Criterion};
+pub use entries::entries_of;
 pub use grants::Grants;
 pub use index::{Index, Shift, is_superuser};
 pub use marks::Marks;
 pub use names::Names;
 pub use objects::Entry;
+pub use role::VIEW_VERB;
 pub use share::Share;

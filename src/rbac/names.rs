@@ -41,6 +41,11 @@ impl Names {
         matches!(self, Self::Only(names) if names.is_empty())
     }
 
+    /// How many it spells out.
+    pub fn listed(&self) -> usize {
+        if let Self::Only(names) = self { names.len() } else { 0 }
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         match self {
             Self::All => true,

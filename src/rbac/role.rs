@@ -6,14 +6,14 @@ use std::{
 };
 
 use super::{
-    criteria::VIEW_VERB,
     marks::{Marks, mark, mark_of_type},
     names::Names,
 };
 use crate::api::{Attributes, RequestInfo, TypeKey};
 
+pub const VIEW_VERB: &str = "tenantmux:view";
 /// A rule with more pairs of a group and a resource is marked as if it named every group.
-const MAX_PAIRS: usize = 1024;
+pub(super) const MAX_PAIRS: usize = 1024;
 
 /// Rules for non-resource URLs match nothing, as those requests are always forwarded.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,7 @@ fn has(listed: &BTreeSet<String>, wanted: &str) -> bool {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Rule {
+struct Rule {
     target: Target,
     names: Names,
     /// Those of `names` that an object can have.
@@ -60,7 +60,7 @@ impl Rule {
             }
     }
 
-    pub fn covers(&self, name: &str) -> bool {
+    fn covers(&self, name: &str) -> bool {
         self.names.contains(name)
     }
 
@@ -127,17 +127,29 @@ impl Role {
         Self { rules, by_resource, reads }
     }
 
-    pub(super) fn rules_for(&self, verb: &str, kind: &TypeKey, subresource: &str) -> impl Iterator<Item = &Rule> {
-        let positions = [parent(&kind.resource), "*"].into_iter().filter_map(|name| self.by_resource.get(name));
-        let near = positions.flatten().map(|position| &self.rules[*position]);
+    /// Positions of the rules that may be about `kind`.
+    fn near(&self, kind: &TypeKey) -> impl Iterator<Item = &Vec<usize>> {
+        [parent(&kind.resource), "*"].into_iter().filter_map(|name| self.by_resource.get(name))
+    }
+
+    fn rules_for(&self, verb: &str, kind: &TypeKey, subresource: &str) -> impl Iterator<Item = &Rule> {
+        let near = self.near(kind).flatten().map(|position| &self.rules[*position]);
         near.filter(move |rule| rule.applies_to(verb, kind, subresource))
     }
 
-    /// The names for which it allows the rest of `request`.
-    pub(super) fn names_for(&self, request: &Attributes) -> Names {
-        let mut names = Names::default();
-        self.rules_for(request.verb, &request.kind, &request.subresource).for_each(|rule| names.add(&rule.names));
-        names
+    /// How many rules a question about `kind` has to look at.
+    pub(super) fn steps_for(&self, kind: &TypeKey) -> usize {
+        self.near(kind).map(Vec::len).sum()
+    }
+
+    pub(super) fn allows(&self, request: &Attributes, steps: &mut usize) -> bool {
+        let Attributes { verb, kind, subresource, name, .. } = request;
+        let mut near = self.near(kind).flatten().map(|position| &self.rules[*position]).inspect(|_| *steps += 1);
+        near.any(|rule| rule.applies_to(verb, kind, subresource) && rule.covers(name))
+    }
+
+    pub(super) fn allows_some_name(&self, request: &Attributes) -> bool {
+        self.rules_for(request.verb, &request.kind, &request.subresource).next().is_some()
     }
 
     /// The objects of `kind` that this role opens to `verb`.

@@ -175,8 +175,7 @@ fn odd_metadata_still_grants_and_an_unreadable_object_does_not() {
         set(&mut index, true, &role);
         set(&mut index, false, &binding_of(0..1));
         assert!(index.allows(&user(0), &request));
-        let [one, other] = set(&mut index, is_role, unreadable)[0].names_for(&request);
-        assert_ne!(one.contains(&request.name), other.contains(&request.name));
+        assert!(set(&mut index, is_role, unreadable)[0].bears_on(&request, &mut 0));
         assert!(!index.allows(&user(0), &request));
     }
 }

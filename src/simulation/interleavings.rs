@@ -24,6 +24,7 @@ struct Script {
 impl Script {
     fn begin(replica: usize) -> Self {
         fastrand::seed(0);
+        super::STORY_BEGAN.set(Some(Instant::now()));
         let (network, mut random) = (Arc::new(Network::default()), fastrand::Rng::with_seed(0));
         network.state().calm = true;
         let rule = Rule { kinds: &Kind::DATA, only_name: None, views: &[] };
@@ -125,6 +126,19 @@ async fn a_grant_that_came_and_went_within_a_relist_ends_a_watch_that_brought_it
     script.at(19.0).await.assert_holds(&["a/x", "b/x"]);
     script.bind("b", false);
     script.network.break_watches(0, &[Kind::RoleBinding], Break::Expire);
+    script.assert_converges().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_that_came_and_went_within_a_relist_is_doubted_while_a_late_replica_may_serve_it() {
+    let script = Script::begin(1);
+    script.at(12.5).await.network.stall(0, &[Kind::RoleBinding], script.second(17.0));
+    script.bind("b", true);
+    script.at(16.5).await.network.stall(1, &[Kind::RoleBinding], script.second(23.0));
+    script.at(16.8).await.bind("b", false);
+    script.network.break_watches(0, &[Kind::RoleBinding], Break::Expire);
+    script.at(18.5).await.assert_holds(&["a/x", "b/x"]);
+    script.steer(Some(0), 600);
     script.assert_converges().await;
 }
 

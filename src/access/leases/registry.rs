@@ -7,7 +7,7 @@ use std::{
 
 use super::lease::{Claim, Lease, Right};
 use crate::{
-    access::{resume::Change, world::World},
+    access::{effort::Effort, resume::Change, world::World},
     config::Config,
     rbac::{Marks, Shift, is_superuser},
 };
@@ -76,36 +76,53 @@ impl Leases {
         self.watches.values().chain(rights)
     }
 
-    pub fn views_changed(&self, views: &[u64], change: &Change, config: &Config) {
-        let watches = views.iter().flat_map(|view| self.watches.range((*view, 0)..=(*view, u64::MAX)));
-        watches.for_each(|(_, lease)| lease.view_changed(change, config));
+    fn watching(&self, views: &[u64]) -> impl Iterator<Item = &Arc<Lease>> {
+        views.iter().flat_map(|view| self.watches.range((*view, 0)..=(*view, u64::MAX))).map(|(_, lease)| lease)
     }
 
-    /// Asks the index again about the rights that `shift` bears on.
-    pub(in crate::access) fn reconsider_rights(&self, world: &World, shift: &Shift) {
-        let places: Vec<_> = match &*shift.namespace {
-            "" => self.rights.values().collect(),
-            namespace => self.rights.get(namespace).into_iter().collect(),
-        };
-        let holders = places.into_iter().flat_map(HashMap::values);
-        // A role may have thousands of rules, so they are gone through once for each kind of request.
-        let mut shifted = HashMap::new();
-        for (_, group) in holders.filter(|(subjects, _)| subjects.meets(&shift.subjects)) {
-            // One holder's streams may differ in nothing but their names.
-            let mut rules = HashMap::new();
-            for lease in group.values().filter(|lease| !is_superuser(&lease.identity)) {
-                let Some(right @ Right { request, .. }) = lease.right() else { continue };
-                let like = (request.verb, &request.kind, &request.subresource);
-                let [one, other] = shifted.entry(like).or_insert_with(|| shift.names_for(request));
-                if one.contains(&request.name) == other.contains(&request.name) {
-                    continue;
+    pub fn views_changed(&self, views: &[u64], change: &Change, config: &Config) {
+        self.watching(views).for_each(|lease| lease.view_changed(change, config));
+    }
+
+    pub fn views_abandoned(&self, views: &[u64]) {
+        self.watching(views).for_each(|lease| lease.end());
+    }
+
+    /// Asks the index again about the rights that `shifts` bear on. Returns how many it ended for their cost instead.
+    pub(in crate::access) fn reconsider_rights(&self, world: &World, shifts: &[Shift]) -> usize {
+        let (mut efforts, mut too_costly) = (HashMap::new(), 0);
+        for shift in shifts {
+            let places: Vec<_> = match &*shift.namespace {
+                "" => self.rights.iter().collect(),
+                namespace => self.rights.get_key_value(namespace).into_iter().collect(),
+            };
+            for (namespace, holders) in places {
+                let effort = efforts.entry(namespace).or_insert_with(Effort::for_namespace);
+                let named = holders.values().filter(|(subjects, _)| subjects.meets(&shift.subjects));
+                let leases = named.flat_map(|(_, group)| group.values());
+                // Many streams differ in nothing that RBAC reads.
+                let mut answers = HashMap::new();
+                for lease in leases.filter(|lease| !is_superuser(&lease.identity)) {
+                    let (identity, Some(right @ Right { request, .. })) = (&lease.identity, lease.right()) else {
+                        continue;
+                    };
+                    // Rights without a namespace are many tenants', and rest only on what administrators write.
+                    if effort.is_used_up() && !namespace.is_empty() {
+                        too_costly += 1;
+                        lease.end();
+                        continue;
+                    }
+                    let mut steps = 0;
+                    let answer = answers.entry((identity.user(), identity.groups(), request)).or_insert_with(|| {
+                        let is_in_question = shift.bears_on(request, &mut steps);
+                        is_in_question.then(|| world.index.allows_counting(identity, request, &mut steps))
+                    });
+                    effort.spend(steps);
+                    answer.inspect(|allowed| lease.rbac_answers(right, *allowed));
                 }
-                let rules = rules
-                    .entry(like)
-                    .or_insert_with(|| world.index.rules_for(&lease.identity, request).collect::<Vec<_>>());
-                lease.rbac_answers(right, rules.iter().any(|rule| rule.covers(&request.name)));
             }
         }
+        too_costly
     }
 
     /// Ends the watches that resumed in doubt about a change which has now settled.

@@ -119,8 +119,23 @@ impl ChangeLog {
 
     /// Returns the changes that merging made, which have to settle like any other.
     pub fn record(&mut self, shifts: &[Shift], change: &Arc<Change>) -> Vec<Arc<Change>> {
+        let of_reads = shifts.iter().filter(|shift| !shift.types.is_empty());
+        self.add(of_reads.map(|Shift { namespace, subjects, types, .. }| (namespace, subjects, types)), change)
+    }
+
+    /// The same for a change that may have been to anything.
+    pub fn record_gap(&mut self, change: &Arc<Change>) -> Vec<Arc<Change>> {
+        self.add([(&Arc::default(), &Marks::Any, &Marks::Any)].into_iter(), change)
+    }
+
+    /// Takes namespaces, each with subjects and types.
+    fn add<'a>(
+        &mut self,
+        touched: impl Iterator<Item = (&'a Arc<str>, &'a Marks, &'a Marks)>,
+        change: &Arc<Change>,
+    ) -> Vec<Arc<Change>> {
         let mut merged = Vec::new();
-        for Shift { namespace, subjects, types, .. } in shifts.iter().filter(|shift| !shift.types.is_empty()) {
+        for (namespace, subjects, types) in touched {
             self.serial += 1;
             let (subjects, types, change, serial) = (subjects.clone(), types.clone(), change.clone(), self.serial);
             self.edit(namespace, |footprints| {

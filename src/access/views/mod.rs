@@ -11,6 +11,6 @@ mod tests;
 mod view;
 
 pub use roster::Roster;
-pub use standing::Standing;
-pub use table::Views;
+pub use standing::{Snapshot, Standing};
+pub use table::{Outcome, Views};
 pub use view::View;

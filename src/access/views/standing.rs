@@ -31,6 +31,8 @@ pub struct Snapshot {
     pub(in crate::access) settings: Settings,
     /// The changes that altered the view, and those that may have before this replica kept it.
     pub history: History,
+    /// It is no longer kept current, and so shows nothing.
+    pub is_abandoned: bool,
 }
 
 impl Standing {
@@ -45,16 +47,30 @@ impl Standing {
         if is_altered || *settings != before.settings {
             let mut history = before.history.clone();
             history.extend(is_altered.then_some(change));
-            self.now.store(Arc::new(Snapshot { view, settings: settings.clone(), history }));
+            self.now.store(Arc::new(Snapshot { view, settings: settings.clone(), history, is_abandoned: false }));
         }
         is_altered.then_some(self.id)
+    }
+
+    /// For a change that may have altered the view for a while, and has left no other trace.
+    pub(super) fn note(&self, change: &Arc<Change>) {
+        let mut snapshot = Snapshot::clone(&self.now());
+        snapshot.history.extend([change]);
+        self.now.store(Arc::new(snapshot));
+    }
+
+    /// No grant is of this view, so those that are in use are found outdated.
+    pub(super) fn abandon(&self) {
+        let view = View { list: Arc::default(), watch: Arc::default(), answers_empty: false };
+        self.now.store(Arc::new(Snapshot { view, is_abandoned: true, ..Snapshot::clone(&self.now()) }));
     }
 }
 
 impl Snapshot {
     /// Finds the history of a view that was not kept so far.
     pub(super) fn recall(world: &World, question: &Question, settings: Settings, view: View) -> Self {
-        let mut snapshot = Self { view, settings, history: History::since(world.log.forgotten()) };
+        let history = History::since(world.log.forgotten());
+        let mut snapshot = Self { view, settings, history, is_abandoned: false };
         let is_empty = snapshot.view.list.is_empty() && snapshot.view.watch.is_empty();
         let configs = world.log.configs().filter(|(before, _)| {
             let (before, now) = (question.settings(before), &snapshot.settings);

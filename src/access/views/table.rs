@@ -1,7 +1,7 @@
 //! Keeping views, updating them, and bounding each tenant's.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     access::{
+        effort::Effort,
         question::Question,
         resume::{Change, History},
         world::World,
@@ -55,6 +56,14 @@ pub struct Draft {
     new_bytes: usize,
 }
 
+/// What a change did to the kept views, by their ids.
+#[derive(Default)]
+pub struct Outcome {
+    pub altered: Vec<u64>,
+    /// Too costly to update. They are no longer kept.
+    pub abandoned: Vec<u64>,
+}
+
 impl Views {
     pub fn new(metrics: Arc<Metrics>) -> Self {
         Self { standings: DashMap::new(), shares: Shares::default(), last_id: AtomicU64::new(0), metrics }
@@ -72,8 +81,8 @@ impl Views {
     /// `source` must have been found after `world` was loaded.
     pub(in crate::access) fn draft(&self, world: Arc<World>, question: &Question, source: Option<&Standing>) -> Draft {
         let (settings, tenant) = (question.settings(&world.config), world.tenant_of(&question.identity));
-        let view = if let Some(source) = source {
-            source.now().view.covering(&question.name, &settings)
+        let view = if let Some(source) = source.map(Standing::now).filter(|source| !source.is_abandoned) {
+            source.view.covering(&question.name, &settings)
         } else {
             self.metrics.views_computed.count("built");
             View::of(&world, question)
@@ -134,36 +143,59 @@ impl Views {
         bytes == 0 || has == 0 || has + bytes <= MAX_TENANT_BYTES
     }
 
-    /// Brings the views that `shifts` touch up to `world`, and returns the ids of those that are now others.
+    /// Brings the views that `shifts` touch up to `world`.
     pub(in crate::access) fn apply(
         &self,
-        roster: &Roster,
+        roster: &mut Roster,
         world: &World,
         shifts: &[Shift],
         change: &Arc<Change>,
-    ) -> Vec<u64> {
-        let (mut altered, mut matches) = (Vec::new(), Matches::new());
+    ) -> Outcome {
+        let (mut altered, mut too_costly, mut matches) = (Vec::new(), Vec::new(), Matches::new());
+        let (mut of_namespaces, mut of_tenants) = (HashMap::new(), HashMap::new());
         for (kind, touched) in roster.touched_by(shifts) {
             let mut viewer = Viewer::new(world, kind);
             for (standing, namespace) in touched.into_values() {
                 let (question, Snapshot { view, settings, .. }) = (&standing.question, &*standing.now());
-                let view = if namespace.is_empty() {
-                    self.metrics.views_computed.count("built");
-                    viewer.build(question, settings)
+                let effort = if namespace.is_empty() {
+                    of_tenants.entry(standing.tenant.clone()).or_insert_with(Effort::for_tenant)
                 } else if reaches(namespace, question, settings) || view.follows_claims(namespace, settings) {
-                    self.metrics.views_computed.count("updated");
-                    viewer.update(view, question, settings, namespace)
+                    of_namespaces.entry(namespace).or_insert_with(Effort::for_namespace)
                 } else {
                     continue;
                 };
+                if effort.is_used_up() {
+                    too_costly.push(standing);
+                    continue;
+                }
+                let view = if namespace.is_empty() {
+                    self.metrics.views_computed.count("built");
+                    viewer.build(question, settings)
+                } else {
+                    self.metrics.views_computed.count("updated");
+                    viewer.update(view, question, settings, namespace)
+                };
+                effort.spend(viewer.take_steps());
                 let view = self.shares.adopt(&standing.tenant, view, &mut matches).0;
                 altered.extend(standing.replace(settings, view, change));
             }
         }
-        altered
+        for standing in &too_costly {
+            // In this order, so that whoever finds it abandoned can keep another.
+            self.standings.remove(&standing.question);
+            standing.abandon();
+            roster.remove(standing);
+            self.metrics.views.dec();
+        }
+        Outcome { altered, abandoned: too_costly.iter().map(|standing| standing.id).collect() }
     }
 
-    /// The same for a new config.
+    /// A list of RBAC may have skipped a change to any view, and its undoing.
+    pub fn note_gap(roster: &Roster, change: &Arc<Change>) {
+        roster.all().for_each(|standing| standing.note(change));
+    }
+
+    /// Brings all views up to a new config, and returns the ids of those that are now others.
     pub(in crate::access) fn reconfigure(&self, roster: &Roster, world: &World, change: &Arc<Change>) -> Vec<u64> {
         let altered = roster.all().filter_map(|standing| {
             let settings = standing.question.settings(&world.config);

@@ -50,7 +50,7 @@ impl Replica {
         let change = Arc::new(Change::new(self.revision, Duration::ZERO, None));
         world.log.record(&shifts, &change);
         assert!(world.log.bytes() <= MAX_LOG_BYTES.get());
-        self.views.apply(&self.roster, world, &shifts, &change)
+        self.views.apply(&mut self.roster, world, &shifts, &change).altered
     }
 
     fn role(&mut self, namespace: &str, name: &str, resource: &str, names: &[String]) -> Vec<u64> {
@@ -207,6 +207,35 @@ async fn a_tenant_with_too_many_different_shares_is_refused_alone() {
     tokio::time::advance(Duration::from_secs(1)).await;
     assert!(ask(&mut replica, &names[299]).is_ok(), "idle views give way");
     assert!(replica.views.find(&neighbour).is_some());
+}
+
+#[tokio::test]
+async fn views_that_cost_a_change_too_much_are_abandoned_and_their_successors_know_of_it() {
+    let names: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
+    // The namespace of the role that changes, and how many of the greedy tenant's views it may update.
+    for (namespace, affordable) in [("own", 1..10), ("", 10..60)] {
+        let mut replica = Replica::with_wide_group(1);
+        replica.role("own", "named", "pods", if namespace.is_empty() { &names } else { &[] });
+        replica.bind("own", "Role", "named", "crowd");
+        replica.bind("", "ClusterRole", "later", EVERYBODY);
+        let robot = |number| question(&format!("system:serviceaccount:own:robot-{number}"), "crowd", "pods", "");
+        let kept: Vec<_> = (0..100).map(|number| replica.keep(&robot(number))).collect();
+        let neighbour = replica.keep(&question("neighbour", "wide", "pods", ""));
+
+        if namespace.is_empty() {
+            replica.role("", "later", "pods", &["shared".into()]);
+        } else {
+            replica.role("own", "named", "pods", &names);
+        }
+        let updated = kept.iter().filter(|standing| !standing.now().is_abandoned).count();
+        assert!(affordable.contains(&updated), "{updated}");
+        assert_eq!(neighbour.now().view, View::of(&replica.world, &neighbour.question));
+        let last = &kept[99];
+        assert!(last.now().view.watch.is_empty() && replica.views.find(&last.question).is_none());
+        let successor = replica.keep(&last.question).now();
+        assert_eq!(successor.view, View::of(&replica.world, &last.question));
+        assert_eq!(successor.history.boundary(), replica.revision);
+    }
 }
 
 #[tokio::test]

@@ -79,13 +79,20 @@ pub(super) struct Viewer<'a> {
     built: HashMap<Question, View>,
     /// By the address of a share, which the value keeps taken, a namespace, and the new names there.
     updated: HashMap<(usize, Box<str>, Names), [Arc<Share>; 2]>,
+    /// Those of the shares that it has updated, which are then hashed whole.
+    names_copied: usize,
 }
 
 impl<'a> Viewer<'a> {
     pub fn new(world: &'a World, kind: &'a ResourceType) -> Self {
         let index = &world.index;
         let (grants, claims) = (Grants::new(index, &kind.key, kind.namespaced), Grants::new(index, &CLAIMS, true));
-        Self { index, grants, claims, built: HashMap::new(), updated: HashMap::new() }
+        Self { index, grants, claims, built: HashMap::new(), updated: HashMap::new(), names_copied: 0 }
+    }
+
+    /// The work that it has done since the last call, as `Effort` counts it.
+    pub fn take_steps(&mut self) -> usize {
+        self.grants.take_steps() + self.claims.take_steps() + std::mem::take(&mut self.names_copied)
     }
 
     pub fn build(&mut self, question: &Question, settings: &Settings) -> View {
@@ -186,6 +193,7 @@ impl<'a> Viewer<'a> {
                 names.add(&now);
                 Share::new(names, [].into()).with_criteria(old.criteria().cloned().unwrap_or_default())
             };
+            self.names_copied += new.namespaces().iter().map(|(_, names)| names.listed()).sum::<usize>();
             [old.clone(), Arc::new(new)]
         });
         new.clone()

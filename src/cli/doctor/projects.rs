@@ -123,7 +123,7 @@ impl Case<'_> {
             ["create", "update", "patch"].into_iter().any(|verb| {
                 let write =
                     Attributes { namespace: self.argocd.namespace.clone(), ..Attributes::new(verb, kind.clone()) };
-                self.survey.rbac.index.rules_for(&identity, &write).next().is_some()
+                self.survey.rbac.index.allows_some_name(&identity, &write)
             })
         })
     }

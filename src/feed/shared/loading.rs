@@ -101,7 +101,7 @@ impl Feed {
         let changes = changes(&old, &new);
         if let Some(observer) = &self.observer {
             let lasting = changes.iter().filter(|(object, exists)| *exists || new.counterpart(object).is_none());
-            observer.changed(&lasting.map(|(object, exists)| (&***object, *exists)).collect::<Vec<_>>(), revision);
+            observer.changed(&lasting.copied().collect::<Vec<_>>(), revision);
             observer.listed(revision, restored);
         }
         let mut differences = BTreeMap::<Box<str>, Option<Vec<_>>>::new();

@@ -38,7 +38,7 @@ const LONGEST_RBAC_DELAY: Duration = Duration::from_secs(2);
 /// Sees a feed's changes before any watcher does.
 pub trait Observer: Send + Sync {
     /// Each change is an object, and whether it still exists.
-    fn changed(&self, changes: &[(&Object, bool)], revision: u64);
+    fn changed(&self, changes: &[(&Arc<Object>, bool)], revision: u64);
     /// The feed has listed at `revision`. If `restored`, revisions went backwards.
     fn listed(&self, revision: u64, restored: bool);
     /// It has been shown every change that the server's watch cache had before `at`.

@@ -23,7 +23,7 @@ defaults: {unreadable: forbidden, shareChanges: live, limits: *limits}
 resources:
   pods: {cache: warm}
 cache: {maxTypes: 9, maxBytes: 3000000000, idleTimeout: 5m, historyBytes: 1Mi, watchBacklogBytes: 1Mi}
-authorization: {confirm: true, stalenessBound: 10s}
+authorization: {confirm: true, stalenessBound: 10s, maxEntriesPerNamespace: 100}
 authentication:
   audience: proxy
   reviewInterval: 10s

@@ -1,13 +1,16 @@
 //! A tenant that writes roles and bindings. These would disturb other tests, so they have a control plane of their own.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Proxy, Rule, Subject, eventually};
 use tokio::sync::OnceCell;
 
 use crate::{
     scene::rbac_reaches,
-    tenants::support::{CONFIG_MAPS, Team, expect_added, follow, listed, metric, resume, revision},
+    tenants::support::{
+        CONFIG_MAPS, Team, await_metric, expect_added, expect_end, follow, listed, metric, namespaces_seen,
+        reconfigure, resume, revision,
+    },
 };
 
 async fn cluster() -> Result<&'static ControlPlane> {
@@ -114,4 +117,71 @@ async fn rewriting_a_large_bound_role_leaves_a_few_bytes_each_time() -> Result<(
     let mut resumed = resume(&quiet.client(&proxy), CONFIG_MAPS, before).await?;
     quiet.expect_delivery(cluster, &mut resumed).await?;
     cluster.admin().delete(&format!("{roles}/large")).json().await.map(drop)
+}
+
+#[tokio::test]
+async fn past_its_allowance_a_namespace_loses_its_largest_role_until_there_is_room() -> Result<()> {
+    let cluster = cluster().await?;
+    let (greedy, guest) = Team::pair(cluster).await?;
+    let config = |entries: usize| json!({"authorization": {"maxEntriesPerNamespace": entries}});
+    let proxy = crate::proxy().config(&config(50).to_string()).start(cluster).await?;
+    let (client, roles) = (guest.client(&proxy), collection(&greedy, "roles"));
+    let padded = |name: &str, names: usize| {
+        let names: Vec<_> = (0..names).map(|number| number.to_string()).collect();
+        let padding = Rule::read(&["pods"]).names(&names.iter().map(String::as_str).collect::<Vec<_>>());
+        role(name, &[Rule::read(&["configmaps"]), padding])
+    };
+    let mut watch = follow(&client, CONFIG_MAPS).await?;
+    let mut expect = async |kind: &str| {
+        let event = watch.change().await?;
+        ensure!((&*event.kind, event.namespace()) == (kind, &*greedy.namespace), "expected {kind}, got {event:?}");
+        Ok(())
+    };
+    cluster.create(&roles, &padded("large", 30)).await?;
+    bind(cluster, &greedy, "large", "large", &[(&guest.account).into()]).await?;
+    expect("ADDED").await?;
+
+    cluster.create(&roles, &padded("smaller", 20)).await?;
+    expect("DELETED").await?;
+    await_metric(&proxy, "rbac_objects_left_out", &[], 1..).await?;
+    let names_it = |line: &str| line.contains("is left out") && line.contains(&greedy.namespace);
+    eventually("the log to name it", || async { proxy.logs().lines().find(|it| names_it(it)).map(drop).context("no") })
+        .await?;
+    assert_eq!(namespaces_seen(&greedy.client(&proxy)).await?, [&*greedy.namespace], "its small binding stays");
+    let by_namespace = client.get(&format!("{}?resourceVersion=0", greedy.config_maps())).json().await?;
+    assert_eq!(listed(&by_namespace, "name"), ["first"], "the API server still allows it");
+
+    reconfigure(&proxy, &config(100)).await?;
+    expect("ADDED").await?;
+    reconfigure(&proxy, &config(50)).await?;
+    expect("DELETED").await?;
+    cluster.admin().delete(&format!("{roles}/smaller")).json().await?;
+    expect("ADDED").await
+}
+
+#[tokio::test]
+async fn streams_that_a_change_would_take_too_long_to_check_are_ended_in_its_namespace_alone() -> Result<()> {
+    const WATCHES: usize = 80;
+    let cluster = cluster().await?;
+    let (greedy, quiet) = Team::pair(cluster).await?;
+    let proxy = crate::proxy().start(cluster).await?;
+    let roles = collection(&greedy, "roles");
+    cluster.create(&roles, &role("intricate", &[])).await?;
+    bind(cluster, &greedy, "intricate", "intricate", &[(&greedy.account).into(), (&quiet.account).into()]).await?;
+    let client = greedy.client(&proxy);
+    let one =
+        |number| format!("{}?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dn{number}", greedy.secrets());
+    let mut watches = Vec::new();
+    for number in 0..WATCHES {
+        watches.push(client.watch(&one(number)).await?);
+    }
+    let mut beside = follow(&quiet.client(&proxy), &quiet.config_maps()).await?;
+
+    let rules: Vec<_> = (0..2000).map(|number| Rule::new(&[&format!("verb-{number}")], &["secrets"])).collect();
+    cluster.admin().put(&format!("{roles}/intricate"), &role("intricate", &rules)).send().await?.ok()?;
+    await_metric(&proxy, "rbac_cutoffs_total", &[], 1..i64::try_from(WATCHES)?).await?;
+    expect_end(watches.pop().context("no watch")?, Some(410)).await?;
+    client.watch(&one(WATCHES - 1)).await?;
+    quiet.expect_delivery(cluster, &mut beside).await?;
+    cluster.admin().delete(&format!("{roles}/intricate")).json().await.map(drop)
 }

@@ -236,3 +236,15 @@ tests:
           - exp_labels: {severity: warning, tenant: shop, resource: secrets, reason: proxy_rights}
             exp_annotations:
               summary: The tenant shop cannot watch secrets across its namespaces (proxy_rights), and may look healthy.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tenantmux_rbac_objects_left_out{instance="web"}', values: 0 2x10}
+      - {series: 'tenantmux_rbac_objects_left_out{instance="brief"}', values: 0 2 2 0x8}
+    alert_rule_test:
+      - alertname: TenantmuxRbacLeftOut
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: web}
+            exp_annotations:
+              summary: web leaves Roles or RoleBindings out of every share, as their namespace has too many entries.

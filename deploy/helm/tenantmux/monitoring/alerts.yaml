@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot watch {{ $labels.resource }}, so tenants get no events for it."
 
+      - alert: TenantmuxRbacLeftOut
+        expr: tenantmux_rbac_objects_left_out > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} leaves Roles or RoleBindings out of every share, as their namespace has too many entries."
+
       - alert: TenantmuxConfigInvalid
         expr: tenantmux_config_valid == 0
         for: 2m

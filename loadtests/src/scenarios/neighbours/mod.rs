@@ -24,13 +24,15 @@ use crate::progress::say;
 type Row = for<'a> fn(&'a Stage<'a>, &'static str) -> LocalBoxFuture<'a, Result<()>>;
 
 /// Those that need thousands of namespaces or hundreds of types come last, so that these weigh on no other.
-const ROWS: [(&str, Row); 12] = [
+const ROWS: [(&str, Row); 14] = [
     ("odd-bytes", |stage, name| Box::pin(cache::odd_bytes(stage, name))),
     ("history", |stage, name| Box::pin(cache::history(stage, name))),
     ("unread", |stage, name| Box::pin(streams::unread(stage, name))),
     ("selectors", |stage, name| Box::pin(streams::selectors(stage, name))),
     ("connections", |stage, name| Box::pin(crowds::connections(stage, name))),
     ("role-rewrites", |stage, name| Box::pin(rbac::role_rewrites(stage, name))),
+    ("large-roles", |stage, name| Box::pin(rbac::large_roles(stage, name))),
+    ("intricate-role", |stage, name| Box::pin(rbac::intricate_role(stage, name))),
     ("cache-bytes", |stage, name| Box::pin(cache::bytes(stage, name))),
     ("broad-bindings", |stage, name| Box::pin(rbac::broad_bindings(stage, name))),
     ("more-grants", |stage, name| Box::pin(rbac::more_grants(stage, name))),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::requests::{LIST, grab, insist, read};
 use super::stage::Stage;
@@ -60,13 +60,11 @@ pub async fn more_grants(stage: &Stage<'_>, name: &str) -> Result<()> {
     bulk("revoking", spare.len(), async |n| lab.unbind(&spare[n], &wide.namespace).await).await.map(drop)
 }
 
-/// Rewrites a bound Role of 1 MB, with new names each time.
+/// Rewrites a bound Role of 1 MB, with new names each time. They are so few that it is not left out.
 pub async fn role_rewrites(stage: &Stage<'_>, name: &str) -> Result<()> {
-    let (names, rewrites) = stage.lab.size((43_000, 117), (100, 2));
-    let names: Vec<_> = (0..names).map(|number| format!("object-VERSION-{number:05}")).collect();
-    let rule =
-        json!({"apiGroups": [""], "resources": ["services"], "verbs": ["list", "watch"], "resourceNames": names});
-    let template = json!({"metadata": {"name": "greed"}, "rules": [rule]}).to_string();
+    let (names, rewrites) = stage.lab.size((14_000, 117), (100, 2));
+    let names: Vec<_> = (0..names).map(|number| format!("object-VERSION-{number:054}")).collect();
+    let template = json!({"metadata": {"name": "greed"}, "rules": [reading_of("services", &names)]}).to_string();
     let role = |version: usize| template.replace("VERSION", &format!("{version:07}"));
     stage.write(Method::POST, &stage.greedy_rbac("roles"), role(0)).await?;
     stage.bind_greedy_role(&stage.greedy.subject()).await?;
@@ -80,4 +78,55 @@ pub async fn role_rewrites(stage: &Stage<'_>, name: &str) -> Result<()> {
     };
     trial.beside_quiet(rewrite).await?;
     stage.clear().await
+}
+
+/// Stores far more Roles of short names than its namespace is allowed.
+pub async fn large_roles(stage: &Stage<'_>, name: &str) -> Result<()> {
+    let (names, roles) = stage.lab.size((15_000, 300), (100, 2));
+    let rule = reading_of("services", &(0..names).map(|number| number.to_string()).collect::<Vec<_>>());
+    let trial = Trial::start(stage, name, Setting::DEFAULT).await?;
+    let store = async {
+        for number in 0..roles {
+            let role = json!({"metadata": {"name": format!("greed-{number}")}, "rules": [rule]});
+            stage.lab.create(&stage.greedy_rbac("roles"), &role).await?;
+        }
+        Ok(())
+    };
+    trial.beside_quiet(store).await?;
+    stage.clear().await
+}
+
+/// Holds watches of single objects, and rewrites a Role of many rules that it has bound many times.
+pub async fn intricate_role(stage: &Stage<'_>, name: &str) -> Result<()> {
+    let (watches, bindings, rules, rewrites) = stage.lab.size((5000, 300, 5000, 10), (2, 2, 2, 1));
+    stage.lab.create(&stage.greedy_rbac("roles"), &json!({"metadata": {"name": "greed"}})).await?;
+    bulk("binding", bindings, async |_| stage.bind_greedy_role(&stage.greedy.subject()).await).await?;
+    let trial = Trial::start(stage, name, Setting::DEFAULT).await?;
+    let (client, collection) = (trial.client(&stage.greedy), stage.greedy_config_maps());
+    let watch = async |number| {
+        let one = format!("{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3Dn{number}");
+        insist(&client, &one).await
+    };
+    let rewrite = async {
+        let mut held = Vec::new();
+        for version in 0..rewrites {
+            held.clear();
+            held = grab(watches, 16, Duration::from_secs(5), watch).await;
+            let rule = |number| {
+                let mut rule = reading_of("configmaps", &[format!("n{number}")]);
+                rule["verbs"] = json!(["watch", format!("verb-{version}-{number}")]);
+                rule
+            };
+            let role = json!({"metadata": {"name": "greed"}, "rules": (0..rules).map(rule).collect::<Vec<_>>()});
+            stage.write(Method::PUT, &stage.greedy_rbac("roles/greed"), role.to_string()).await?;
+        }
+        trial.record("opened by the greedy tenant", "watches", None, held.len() as f64);
+        Ok(held)
+    };
+    trial.beside_quiet(rewrite).await?;
+    stage.clear().await
+}
+
+fn reading_of(resource: &str, names: &[String]) -> Value {
+    json!({"apiGroups": [""], "resources": [resource], "verbs": ["list", "watch"], "resourceNames": names})
 }
