@@ -123,7 +123,9 @@ impl Access {
         };
         self.change_world(edit, |state, _, merged| {
             state.leases.all().for_each(|lease| lease.distrust_others(gap_began));
-            gap.iter().for_each(|gap| Views::note_gap(&state.roster, gap));
+            if let Some(gap) = &gap {
+                Views::note_gap(&state.roster, gap);
+            }
             merged.iter().chain(&gap).for_each(|change| self.await_settling(state, change));
         });
     }

@@ -1,20 +1,17 @@
 //! What the API server says about a resource type.
 
-use std::sync::Arc;
-
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
 use super::{
-    Feeds,
     context::Context,
     fields::{Field, recent_fields},
     kind::ResourceType,
 };
 use crate::{
-    api::{Encoding, Status, TypeKey, escape},
+    api::{Status, TypeKey, escape},
     upstream::{Lane, Refusal, Upstream, UpstreamError},
 };
 
@@ -54,34 +51,6 @@ struct Resource {
     kind: String,
     namespaced: bool,
     verbs: Option<Vec<String>>,
-}
-
-impl Feeds {
-    /// The type in the `preferred` encoding if it has that, and else in JSON.
-    pub async fn describe(&self, key: &TypeKey, preferred: Encoding) -> Result<Arc<ResourceType>, LookupError> {
-        if let Some(kind) = self.running_type(key, preferred) {
-            return Ok(kind.in_encoding(preferred));
-        }
-        let look_up = async { describe(&self.context, key).await.map(Arc::new) };
-        let kind = Box::pin(self.context.descriptions.try_get_with_by_ref(key, look_up)).await;
-        Ok(kind.map_err(Arc::unwrap_or_clone)?.in_encoding(preferred))
-    }
-
-    /// Finds out in which etcd an observed type is.
-    pub async fn locate(&self, kind: &ResourceType) -> Result<(), UpstreamError> {
-        self.context.storage.locate(&self.context.upstream, kind).await
-    }
-
-    /// Describes the most preferred version of a resource.
-    pub async fn resolve(&self, group: &str, resource: &str) -> Result<Arc<ResourceType>, LookupError> {
-        for version in versions(&self.context.upstream, group).await? {
-            match self.describe(&TypeKey::new(group, &version, resource), Encoding::Json).await {
-                Err(LookupError::NotServed) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(LookupError::NotServed)
-    }
 }
 
 async fn get_if_present<T: DeserializeOwned>(upstream: &Upstream, path: &str) -> Result<Option<T>, UpstreamError> {
@@ -160,7 +129,7 @@ async fn add_extension(upstream: &Upstream, kind: &mut ResourceType) -> Result<(
 }
 
 /// The versions of a group, the preferred one first.
-async fn versions(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
+pub(super) async fn versions(upstream: &Upstream, group: &str) -> Result<Vec<String>, Status> {
     if group.is_empty() {
         return Ok(vec!["v1".to_owned()]);
     }

@@ -18,6 +18,7 @@ mod filter;
 mod kind;
 mod legible;
 mod listing;
+mod lookup;
 mod metadata;
 mod object;
 mod object_meta;

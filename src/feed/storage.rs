@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Feeds,
     kind::ResourceType,
     probe::{SharedProbe, current_revision},
 };
@@ -27,14 +26,11 @@ pub(super) struct Storage {
     verdicts: Mutex<HashMap<TypeKey, (Option<bool>, Instant)>>,
 }
 
-impl Feeds {
-    /// Whether the type is only assumed to be in the cluster's etcd.
-    pub fn could_not_locate(&self, kind: &ResourceType) -> bool {
-        self.context.storage.verdicts.lock().get(&kind.key).is_some_and(|(is_apart, _)| is_apart.is_none())
-    }
-}
-
 impl Storage {
+    pub fn could_not_locate(&self, kind: &ResourceType) -> bool {
+        self.verdicts.lock().get(&kind.key).is_some_and(|(is_apart, _)| is_apart.is_none())
+    }
+
     /// Finds out whether `kind` is in another etcd than RoleBindings, whose revisions are "the cluster's".
     pub async fn locate(&self, upstream: &Upstream, kind: &ResourceType) -> Result<(), UpstreamError> {
         // Custom resources cannot be moved, but RoleBindings can be moved away from them and their definitions.

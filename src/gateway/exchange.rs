@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    guarded::{Author, Guarded},
+    guarded::{Author, Guarded, Owner},
     supervisor::{Supervised, Supervisor},
     upload,
 };
@@ -20,7 +20,7 @@ use crate::{
     call::{AUDIT_ID, Gate, Holdings, Route, Why},
     listener::{OpenRequest, Peer},
     metrics::{Metrics, Raised},
-    stream::{Ending, Task},
+    stream::{Budget, Ending, Task},
     tenants::{Tenant, Usage},
 };
 
@@ -253,6 +253,12 @@ impl Exchange {
             ("tenantmux/ended", ending),
         ];
         audit.write(stage, &self.record, self.object.as_ref(), &notes);
+    }
+}
+
+impl Owner for Exchange {
+    fn budget(&self) -> Option<&Arc<Budget>> {
+        self.tenant.as_ref().map(|tenant| &tenant.budget)
     }
 }
 

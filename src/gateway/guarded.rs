@@ -2,17 +2,17 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
-use super::exchange::Exchange;
 use crate::{
     api::{Body, Encoding},
     call::Gate,
-    stream::{Activity, Ending},
+    stream::{Activity, Budget, Ending},
 };
 
 /// Who writes a response, which decides how it can be ended early.
@@ -25,19 +25,24 @@ pub(super) enum Author {
     Server,
 }
 
-pub(super) struct Guarded {
+/// What has to last as long as a response.
+pub(super) trait Owner {
+    /// Who pays for the response.
+    fn budget(&self) -> Option<&Arc<Budget>>;
+}
+
+pub(super) struct Guarded<T> {
     inner: Option<Body>,
     gate: Gate,
     author: Author,
-    /// Released when the response has ended.
-    exchange: Box<Exchange>,
+    owner: Box<T>,
 }
 
 type NextFrame = Option<Result<Frame<Bytes>, anyhow::Error>>;
 
-impl Guarded {
-    pub fn new(inner: Body, gate: Gate, author: Author, exchange: Exchange) -> Self {
-        Self { inner: Some(inner), gate, author, exchange: Box::new(exchange) }
+impl<T: Owner> Guarded<T> {
+    pub fn new(inner: Body, gate: Gate, author: Author, owner: T) -> Self {
+        Self { inner: Some(inner), gate, author, owner: Box::new(owner) }
     }
 
     fn close(&mut self) -> NextFrame {
@@ -48,12 +53,11 @@ impl Guarded {
             return Some(Err(anyhow::Error::msg(ending.as_str())));
         }
         let Author::Proxy(encoding) = self.author else { return None };
-        let (event, tenant) = (ending.status()?.to_watch_event(encoding), self.exchange.tenant.as_ref()?);
-        Some(Ok(Frame::data(tenant.budget.hold(event))))
+        Some(Ok(Frame::data(self.owner.budget()?.hold(ending.status()?.to_watch_event(encoding)))))
     }
 }
 
-impl http_body::Body for Guarded {
+impl<T: Owner> http_body::Body for Guarded<T> {
     type Data = Bytes;
     type Error = anyhow::Error;
 

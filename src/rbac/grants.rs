@@ -9,9 +9,12 @@ use super::{
     index::{Index, is_superuser, placed_in},
     names::Names,
     objects::Binding,
-    share::Share,
+    share::{CLAIMS, Criteria, Criterion, Share},
 };
-use crate::api::{Identity, TypeKey};
+use crate::{
+    api::{Identity, TypeKey},
+    config::NamespacePatterns,
+};
 
 /// Remembers its look-ups, since thousands of bindings share a few roles, and thousands of identities a few groups.
 pub struct Grants<'a> {
@@ -115,5 +118,25 @@ impl<'a> Grants<'a> {
             role.opens(verb, self.kind)
         };
         self.by_role.entry((&binding.role, verb)).or_insert_with(opened).clone()
+    }
+}
+
+impl Criteria {
+    /// Those that `identity` has for a cluster-scoped type. `narrowing` confines Namespaces and claims.
+    pub fn granted(index: &Index, identity: &Identity, kind: &TypeKey, narrowing: Option<&NamespacePatterns>) -> Self {
+        let all = index.views_of(identity, kind).flat_map(|name| Criterion::of_type(name, kind, false));
+        Self::new(all, narrowing.filter(|_| kind.is_namespaces()).cloned(), || claims(index, identity, narrowing))
+    }
+}
+
+/// Where `identity` may list all claims.
+fn claims(index: &Index, identity: &Identity, narrowing: Option<&NamespacePatterns>) -> Share {
+    let share = Grants::new(index, &CLAIMS, true).share(identity, "list", |_| true);
+    let whole = share.namespaces().iter().filter(|(_, names)| *names == Names::All);
+    let everywhere = if *share.everywhere() == Names::All { Names::All } else { Names::default() };
+    let share = Share::new(everywhere, whole.cloned().collect());
+    match narrowing {
+        Some(patterns) => share.narrowed(patterns, false),
+        None => share,
     }
 }

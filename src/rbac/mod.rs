@@ -1,7 +1,6 @@
 //! Kubernetes RBAC as pure functions: no I/O, no clock, no locks.
 
 mod allowance;
-mod criteria;
 mod entries;
 mod grants;
 mod index;
@@ -14,7 +13,6 @@ mod share;
 mod tests;
 
 pub use allowance::{Allowance, Fate, Ruling};
-pub use criteria::{CLAIMS, Criteria, Criterion};
 pub use entries::entries_of;
 pub use grants::Grants;
 pub use index::{Index, Shift, is_superuser};
@@ -22,4 +20,4 @@ pub use marks::Marks;
 pub use names::Names;
 pub use objects::Entry;
 pub use role::VIEW_VERB;
-pub use share::Share;
+pub use share::{CLAIMS, Criteria, Criterion, Share};

@@ -6,10 +6,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Serialize, Serializer};
 
-use super::{grants::Grants, index::Index, names::Names, role::VIEW_VERB, share::Share};
+use super::Share;
 use crate::{
-    api::{Attributes, Identity, LabelSelector, TypeKey},
+    api::{Attributes, LabelSelector, TypeKey},
     config::NamespacePatterns,
+    rbac::role::VIEW_VERB,
 };
 
 pub static CLAIMS: LazyLock<TypeKey> = LazyLock::new(|| TypeKey::new("", "v1", "persistentvolumeclaims"));
@@ -66,14 +67,18 @@ fn as_keys<S: Serializer>(labels: &BTreeMap<String, LabelSelector>, serializer: 
 }
 
 impl Criteria {
-    /// Those that `identity` has for a cluster-scoped type. `narrowing` confines Namespaces and claims.
-    pub fn granted(index: &Index, identity: &Identity, kind: &TypeKey, narrowing: Option<&NamespacePatterns>) -> Self {
-        let mut criteria = Self { within: narrowing.filter(|_| kind.is_namespaces()).cloned(), ..Self::default() };
-        for criterion in index.views_of(identity, kind).flat_map(|name| Criterion::of_type(name, kind, false)) {
+    /// `claims` gives the namespaces for `claimed`, if that is among `all`.
+    pub(in crate::rbac) fn new<'a>(
+        all: impl Iterator<Item = Criterion<'a>>,
+        within: Option<NamespacePatterns>,
+        claims: impl Fn() -> Share,
+    ) -> Self {
+        let mut criteria = Self { within, ..Self::default() };
+        for criterion in all {
             match criterion {
                 Criterion::Labels(text, selector) => drop(criteria.labels.insert(text.to_owned(), selector)),
                 Criterion::Claimed => {
-                    criteria.claimed_in.get_or_insert_with(|| claims(index, identity, narrowing));
+                    criteria.claimed_in.get_or_insert_with(&claims);
                 }
             }
         }
@@ -155,18 +160,6 @@ impl Criteria {
     pub(super) fn bytes(&self) -> usize {
         let labels = self.labels.iter().map(|(text, selector)| text.len() + selector.bytes());
         labels.sum::<usize>() + self.claimed_in.as_ref().map_or(0, Share::bytes)
-    }
-}
-
-/// Where `identity` may list all claims.
-fn claims(index: &Index, identity: &Identity, narrowing: Option<&NamespacePatterns>) -> Share {
-    let share = Grants::new(index, &CLAIMS, true).share(identity, "list", |_| true);
-    let whole = share.namespaces().iter().filter(|(_, names)| *names == Names::All);
-    let everywhere = if *share.everywhere() == Names::All { Names::All } else { Names::default() };
-    let share = Share::new(everywhere, whole.cloned().collect());
-    match narrowing {
-        Some(patterns) => share.narrowed(patterns, false),
-        None => share,
     }
 }
 

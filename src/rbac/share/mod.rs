@@ -1,5 +1,7 @@
 //! A set of objects of one type, described by namespaces and names, and for a cluster-scoped type by criteria.
 
+mod criteria;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock, Weak},
@@ -9,7 +11,8 @@ use aws_lc_rs::digest;
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
-use super::{criteria::Criteria, names::Names};
+pub use self::criteria::{CLAIMS, Criteria, Criterion};
+use super::names::Names;
 use crate::config::NamespacePatterns;
 
 /// Kept in a normal form, so that equal sets compare equal.
