@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -21,7 +21,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # To work out what each caller may see.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   podSelector:
     matchLabels:
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -53,7 +53,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -63,7 +63,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   config.yaml: |
     {}
@@ -76,7 +76,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # To work out what each caller may see.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -120,7 +120,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -138,7 +138,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   type: ClusterIP
   selector:
@@ -157,7 +157,7 @@ metadata:
     app.kubernetes.io/component: metrics
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -175,7 +175,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -189,7 +189,7 @@ spec:
       labels:
         app.kubernetes.io/instance: tenantmux
         app.kubernetes.io/name: tenantmux
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: tenantmux
       automountServiceAccountToken: true
@@ -204,7 +204,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: tenantmux
-          image: "tenantmux:0.1.0"
+          image: "tenantmux:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -271,7 +271,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   priorityLevelConfiguration:
     name: tenantmux
@@ -292,7 +292,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   priorityLevelConfiguration:
     name: tenantmux
@@ -316,7 +316,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tenantmux
     app.kubernetes.io/name: tenantmux
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   type: Limited
   limited:
