@@ -12,13 +12,13 @@ pub(super) struct Effort {
 }
 
 impl Effort {
-    /// For all that one namespace's roles and bindings cause.
-    pub fn for_namespace() -> Self {
+    /// For one tenant's views, or one namespace's streams, in a change that a tenant can make.
+    pub fn small() -> Self {
         Self { steps_left: Some(100_000) }
     }
 
-    /// For one tenant's views, after a change that only an administrator can make.
-    pub fn for_tenant() -> Self {
+    /// For all tenants' views in such a change, or for one tenant's in a change that only an administrator can make.
+    pub fn large() -> Self {
         Self { steps_left: Some(1_000_000) }
     }
 

@@ -97,7 +97,7 @@ impl Leases {
                 namespace => self.rights.get_key_value(namespace).into_iter().collect(),
             };
             for (namespace, holders) in places {
-                let effort = efforts.entry(namespace).or_insert_with(Effort::for_namespace);
+                let effort = efforts.entry(namespace).or_insert_with(Effort::small);
                 let named = holders.values().filter(|(subjects, _)| subjects.meets(&shift.subjects));
                 let leases = named.flat_map(|(_, group)| group.values());
                 // Many streams differ in nothing that RBAC reads.

@@ -13,7 +13,7 @@ use crate::{
         resume::{Change, Footprint, History},
         world::World,
     },
-    rbac::{CLAIMS, Marks, Names, is_superuser},
+    rbac::{CLAIMS, Marks, is_superuser},
 };
 
 pub struct Standing {
@@ -93,7 +93,7 @@ impl Snapshot {
         let (subjects, types) = (Marks::of_identity(&question.identity), Marks::of_type(&question.kind.key));
         let needs_rbac = !(is_superuser(&question.identity) || question.elsewhere.list && question.elsewhere.watch);
         // If it was less before, the cluster-wide change that made it whole is the later one, and is found.
-        let is_whole = [&self.view.list, &self.view.watch].iter().all(|share| *share.everywhere() == Names::All);
+        let is_whole = self.view.is_whole();
         // Likewise if it followed claims before, and no longer does.
         let claims = self.view.follows_claims("", &self.settings).then(|| Marks::of_type(&CLAIMS));
         let touching = footprints.filter(move |(namespace, footprint)| {

@@ -18,7 +18,7 @@ use super::{
     roster::Roster,
     shares::{Matches, Shares},
     standing::{Snapshot, Standing},
-    view::{View, Viewer, reaches, wider},
+    view::{View, Viewer, wider},
 };
 use crate::{
     access::{
@@ -157,14 +157,17 @@ impl Views {
             let mut viewer = Viewer::new(world, kind);
             for (standing, namespace) in touched.into_values() {
                 let (question, Snapshot { view, settings, .. }) = (&standing.question, &*standing.now());
-                let effort = if namespace.is_empty() {
-                    of_tenants.entry(standing.tenant.clone()).or_insert_with(Effort::for_tenant)
-                } else if reaches(namespace, question, settings) || view.follows_claims(namespace, settings) {
-                    of_namespaces.entry(namespace).or_insert_with(Effort::for_namespace)
-                } else {
+                if !namespace.is_empty() && !view.depends_on(namespace, question, settings) {
                     continue;
+                }
+                let of_tenant = of_tenants.entry((namespace, standing.tenant.clone()));
+                let mut efforts = if namespace.is_empty() {
+                    [Some(of_tenant.or_insert_with(Effort::large)), None]
+                } else {
+                    let of_namespace = of_namespaces.entry(namespace).or_insert_with(Effort::large);
+                    [Some(of_tenant.or_insert_with(Effort::small)), Some(of_namespace)]
                 };
-                if effort.is_used_up() {
+                if efforts.iter().flatten().any(|effort| effort.is_used_up()) {
                     too_costly.push(standing);
                     continue;
                 }
@@ -175,7 +178,8 @@ impl Views {
                     self.metrics.views_computed.count("updated");
                     viewer.update(view, question, settings, namespace)
                 };
-                effort.spend(viewer.take_steps());
+                let steps = viewer.take_steps();
+                efforts.iter_mut().flatten().for_each(|effort| effort.spend(steps));
                 let view = self.shares.adopt(&standing.tenant, view, &mut matches).0;
                 altered.extend(standing.replace(settings, view, change));
             }

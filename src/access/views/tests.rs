@@ -216,11 +216,14 @@ async fn views_that_cost_a_change_too_much_are_abandoned_and_their_successors_kn
     for (namespace, affordable) in [("own", 1..10), ("", 10..60)] {
         let mut replica = Replica::with_wide_group(1);
         replica.role("own", "named", "pods", if namespace.is_empty() { &names } else { &[] });
-        replica.bind("own", "Role", "named", "crowd");
+        replica.bind("own", "Role", "named", EVERYBODY);
+        replica.bind("", "ClusterRole", "reader", "platform");
         replica.bind("", "ClusterRole", "later", EVERYBODY);
         let robot = |number| question(&format!("system:serviceaccount:own:robot-{number}"), "crowd", "pods", "");
         let kept: Vec<_> = (0..100).map(|number| replica.keep(&robot(number))).collect();
         let neighbour = replica.keep(&question("neighbour", "wide", "pods", ""));
+        // Of the greedy tenant, but beyond any namespace's reach.
+        let whole = replica.keep(&question("system:serviceaccount:own:admin", "platform", "pods", ""));
 
         if namespace.is_empty() {
             replica.role("", "later", "pods", &["shared".into()]);
@@ -230,6 +233,7 @@ async fn views_that_cost_a_change_too_much_are_abandoned_and_their_successors_kn
         let updated = kept.iter().filter(|standing| !standing.now().is_abandoned).count();
         assert!(affordable.contains(&updated), "{updated}");
         assert_eq!(neighbour.now().view, View::of(&replica.world, &neighbour.question));
+        assert!(namespace.is_empty() || !whole.now().is_abandoned);
         let last = &kept[99];
         assert!(last.now().view.watch.is_empty() && replica.views.find(&last.question).is_none());
         let successor = replica.keep(&last.question).now();

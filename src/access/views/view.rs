@@ -38,6 +38,16 @@ impl View {
         Self::new(settings, [&self.list, &self.watch].map(|share| share.covering(name)))
     }
 
+    /// Whether it has all objects that the config admits, by rights that hold cluster-wide.
+    pub(super) fn is_whole(&self) -> bool {
+        [&self.list, &self.watch].iter().all(|share| *share.everywhere() == Names::All)
+    }
+
+    /// Whether the roles and bindings of `namespace` can alter it.
+    pub(super) fn depends_on(&self, namespace: &str, question: &Question, settings: &Settings) -> bool {
+        (!self.is_whole() && reaches(namespace, question, settings)) || self.follows_claims(namespace, settings)
+    }
+
     /// Whether the right to list claims bears on it, in one namespace or with an empty one in all.
     pub(super) fn follows_claims(&self, namespace: &str, settings: &Settings) -> bool {
         [&self.list, &self.watch].iter().any(|share| share.criteria().and_then(Criteria::claimed_in).is_some())
