@@ -50,7 +50,13 @@ impl<'a> Query<'a> {
 pub fn without_revision(target: &str) -> String {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let key = |pair: &str| decode(pair.split_once('=').map_or(pair, |(key, _)| key)).into_owned();
-    let rest = query.split('&').filter(|pair| !matches!(&*key(pair), "resourceVersion" | "resourceVersionMatch"));
+    // The server's cache answers revision 0 whole, and some clients count on that.
+    let is_unpaged = Query::parse(query).get("resourceVersion") == Some("0");
+    let rest = query.split('&').filter(|pair| match &*key(pair) {
+        "resourceVersion" | "resourceVersionMatch" => false,
+        "limit" => !is_unpaged,
+        _ => true,
+    });
     format!("{path}?{}", rest.collect::<Vec<_>>().join("&"))
 }
 

@@ -33,6 +33,7 @@ async fn an_administrators_watch_is_forwarded_after_any_list() -> Result<()> {
     let scene = Scene::new().await?;
     let widgets = scene.widgets().await?;
     widgets.create(&scene.a, "old").await?;
+    widgets.create(&scene.b, "old").await?;
     // The server's cache of this quiet type stays at a revision from before the proxy's start.
     scene.cluster.admin().get(&format!("{}?resourceVersion=0", widgets.all())).json().await?;
     scene.tick().await?;
@@ -40,9 +41,10 @@ async fn an_administrators_watch_is_forwarded_after_any_list() -> Result<()> {
     let proxy = crate::proxy().config(&config).start(scene.cluster).await?;
     let admin = proxy.client(scene.cluster.admin_token());
 
-    for (number, query) in ["resourceVersion=0&limit=500", "resourceVersion=1", ""].iter().enumerate() {
-        let listed = revision(&admin.get(&format!("{}?{query}", widgets.all())).json().await?)?;
-        let mut watch = resume(&admin.on_new_connection(), &widgets.all(), listed).await?;
+    for (number, query) in ["resourceVersion=0&limit=1", "resourceVersion=1", ""].iter().enumerate() {
+        let list = admin.get(&format!("{}?{query}", widgets.all())).json().await?;
+        assert_eq!(list["items"].as_array().map(Vec::len), Some(2 + number), "{query}");
+        let mut watch = resume(&admin.on_new_connection(), &widgets.all(), revision(&list)?).await?;
         let created = widgets.create(&scene.a, &format!("new-{number}")).await?;
         assert_eq!((watch.change().await?.object, watch.header(SOURCE)), (created, None), "{query}");
     }
