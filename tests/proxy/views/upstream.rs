@@ -147,6 +147,8 @@ async fn a_continue_token_does_not_turn_the_look_up_of_a_name_into_a_scan() -> R
         assert_eq!(names(&page), expected);
         assert_eq!(revision(&page)?, revision(&first)?);
     }
-    assert_eq!(upstream.seen("continue=").first().map(|request| &request.uri), None);
+    // The RBAC feeds page too, once other tests have made enough bindings.
+    let paged = upstream.seen("continue=");
+    assert_eq!(paged.iter().map(|request| &request.uri).find(|uri| uri.path() == racks.all), None);
     Ok(())
 }
