@@ -78,6 +78,7 @@ enum Check {
     UnreadableTypes,
     ListWithoutWatch,
     UnusableViews,
+    LargeRbac,
     ArgocdProjects,
 }
 
@@ -115,11 +116,28 @@ async fn examine(args: &Args) -> anyhow::Result<Report> {
             Check::UnreadableTypes => shares::unreadable_types(&survey).await?,
             Check::ListWithoutWatch => shares::list_without_watch(&survey),
             Check::UnusableViews => views::unusable(&survey).await?,
+            Check::LargeRbac => large_rbac(&survey),
             Check::ArgocdProjects => projects::trespasses(&survey),
         };
         report.add(check, findings);
     }
     Ok(report)
+}
+
+/// Tenants write Roles, and should not be able to fail the run with them.
+fn large_rbac(survey: &Survey) -> Vec<Finding> {
+    let limit = survey.install.config.authorization.max_entries_per_namespace;
+    let too_large = survey.rbac.entries.iter().filter(|(_, entries)| **entries > limit);
+    let note = |(namespace, entries)| {
+        Finding::note(
+            format!(
+                "The Roles and RoleBindings of the namespace {namespace} have {entries} entries, and the limit is \
+                 {limit}. What the largest of them grant is missing from cluster-wide reads."
+            ),
+            "Shrink them, or raise `authorization.maxEntriesPerNamespace` in the proxy's config.",
+        )
+    };
+    too_large.map(note).collect()
 }
 
 fn other_authorizer(survey: &Survey) -> Option<Finding> {

@@ -1,7 +1,7 @@
 //! What the checks look at, read once.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -22,7 +22,7 @@ use crate::{
     access::{ACCESS_REVIEWS, rbac_is_alone, review_of},
     api::{Attributes, Identity, TypeKey, service_account_user},
     cli::{client, discovery::ServedType},
-    rbac::{Entry, Index},
+    rbac::{Entry, Index, entries_of},
 };
 
 const REVIEWS_AT_ONCE: usize = 8;
@@ -48,6 +48,8 @@ pub struct Rbac {
     pub subjects: HashSet<(bool, Arc<str>)>,
     /// The ClusterRoles whose rules a controller writes.
     pub aggregated_roles: HashSet<String>,
+    /// What `authorization.maxEntriesPerNamespace` limits, by namespace.
+    pub entries: BTreeMap<String, usize>,
 }
 
 impl Survey {
@@ -120,6 +122,9 @@ impl Rbac {
                 }
                 rbac.index.apply(&namespace, &name, entry);
                 rbac.aggregated_roles.extend(aggregation_rule.map(|_| name));
+                if !namespace.is_empty() {
+                    *rbac.entries.entry(namespace).or_default() += entries_of(json);
+                }
             }
         }
         Ok(rbac)

@@ -39,6 +39,20 @@ async fn entries_that_match_nobody_are_named() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_namespace_whose_rbac_is_past_its_limit_is_a_note() -> Result<()> {
+    let cluster = ControlPlane::shared().await?;
+    let (large, small) = Team::pair(cluster).await?;
+    let names: Vec<_> = (0..50).map(|number| number.to_string()).collect();
+    let rule = Rule::read(&["pods"]).names(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    cluster.grant(&large.account, Some(&large.namespace), &[rule]).await?;
+    let config = json!({"authorization": {"maxEntriesPerNamespace": 50}});
+    let report = Report::with_config(cluster, &config, &[PROXY]).await?;
+    let notes = |team: &Team| report.find("notes", "large-rbac", &format!("namespace {} have", team.namespace)).len();
+    assert_eq!([notes(&large), notes(&small)], [1, 0], "{:#}", report.0);
+    Ok(())
+}
+
 /// An entry for all accounts of this name, each narrowed to its own namespaces.
 fn narrowed(account: &Account) -> Value {
     let members = json!({"users": [format!("system:serviceaccount:*:{}", account.name)]});
