@@ -192,7 +192,9 @@ impl Gateway {
             Why::NotARead
         };
         self.forwarder.admit(call, why, holdings).await?;
-        let body = if call.is_stream() { exchange.supervise_upload(body) } else { body };
+        // Without a body nothing passes before the response, and an early review would race the server's own refusal.
+        let is_upload = call.is_stream() && !http_body::Body::is_end_stream(&body);
+        let body = if is_upload { exchange.supervise_upload(body) } else { body };
         Box::pin(self.forwarder.forward(call, body, &mut exchange.holdings)).await
     }
 
