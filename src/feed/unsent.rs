@@ -37,7 +37,7 @@ pub(super) struct Unsent {
 impl Unsent {
     pub fn new(objects: Vec<Arc<Object>>, budget: &Arc<Budget>) -> Self {
         let size: usize = objects.iter().map(|object| object.size()).sum();
-        let keeps_all = budget.used() + size <= budget.limit() / 2;
+        let keeps_all = budget.can_spare(size);
         // What came from upstream has no other holder.
         let hold = |object| {
             if keeps_all || Arc::strong_count(&object) == 1 {

@@ -75,9 +75,7 @@ impl Upload {
     fn keep(&mut self, data: &[u8]) {
         let Some((copy, charge)) = &mut self.copy else { return };
         // A copy is a luxury, which must not cost the tenant its other responses.
-        let is_affordable = |charge: &mut Charge| {
-            charge.budget().used() + data.len() <= charge.budget().limit() / 2 && charge.add(data.len())
-        };
+        let is_affordable = |charge: &mut Charge| charge.budget().can_spare(data.len()) && charge.add(data.len());
         if copy.len() + data.len() <= MAX_KEPT_BYTES && charge.as_mut().is_none_or(is_affordable) {
             copy.extend_from_slice(data);
         } else {

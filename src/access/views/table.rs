@@ -57,7 +57,6 @@ pub struct Draft {
 }
 
 /// What a change did to the kept views, by their ids.
-#[derive(Default)]
 pub struct Outcome {
     pub altered: Vec<u64>,
     /// Too costly to update. They are no longer kept.
